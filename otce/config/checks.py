@@ -1,0 +1,24 @@
+"""Range checks that name the setting at fault."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from otce.errors import InputError
+
+
+def require(holds: bool, name: str, expected: str, value: object) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {expected}, got {value!r}")
+
+
+def require_positive(name: str, value: object) -> None:
+    require(isinstance(value, Real) and 0 < float(value) < math.inf, name, "a positive, finite number", value)
+
+
+def require_at_least(name: str, value: object, least: int) -> None:
+    require(isinstance(value, Integral) and int(value) >= least, name, f"an integer of at least {least}", value)
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    require(value in choices, name, f"one of {', '.join(choices)}", value)

@@ -1,0 +1,182 @@
+"""The settings of a study. The files in `conf/` hold only what differs from these defaults."""
+
+from dataclasses import dataclass, field
+
+from otce.config.checks import require, require_at_least, require_choice, require_positive
+from otce.config.solver import SolverConfig
+
+# Two weights and a bias.
+FEWEST_AUXILIARY_TASKS = 3
+TABLE_COLUMNS = (
+    "setting",
+    "seed",
+    "source",
+    "target",
+    "task",
+    "auxiliary",
+    "classes",
+    "source_samples",
+    "target_samples",
+    "test_samples",
+    "accuracy",
+    "log_likelihood",
+    "domain_difference",
+    "task_difference",
+    "marginal_error",
+    "otce",
+)
+
+
+@dataclass
+class DataConfig:
+    title: str = "Rendered data"
+    rendered: bool = True
+    rendered_images_per_class: int = 40
+    root: str | None = None
+    how_to_get: str = ""
+    domains: list[str] | None = None
+    test_fraction: float = 0.3
+
+    def __post_init__(self) -> None:
+        require_at_least("data.rendered_images_per_class", self.rendered_images_per_class, 2)
+        require(0 < self.test_fraction < 1, "data.test_fraction", "between 0 and 1", self.test_fraction)
+        require(not (self.rendered and self.root), "data.root", "unset for rendered data (add data=folder)", self.root)
+
+
+@dataclass
+class BackboneConfig:
+    name: str = "conv4"
+    pretrained: bool = False
+    image_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.image_size is not None:
+            require_at_least("backbone.image_size", self.image_size, 1)
+
+
+@dataclass
+class PretrainConfig:
+    classes: int | None = None
+    epochs: int = 20
+    batch_size: int = 32
+    learning_rate: float = 1e-4
+    head_learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    smallest_crop: float = 0.5
+    flip: bool = True
+    saved_samples: int = 5000
+
+    def __post_init__(self) -> None:
+        if self.classes is not None:
+            require_at_least("pretrain.classes", self.classes, 2)
+        require_at_least("pretrain.epochs", self.epochs, 1)
+        require_at_least("pretrain.batch_size", self.batch_size, 2)
+        require_at_least("pretrain.saved_samples", self.saved_samples, 2)
+        require_positive("pretrain.learning_rate", self.learning_rate)
+        require_positive("pretrain.head_learning_rate", self.head_learning_rate)
+        require(0 <= self.weight_decay <= 1, "pretrain.weight_decay", "from 0 to 1", self.weight_decay)
+        require(0 < self.smallest_crop <= 1, "pretrain.smallest_crop", "above 0 and at most 1", self.smallest_crop)
+
+
+@dataclass
+class TasksConfig:
+    setting: str = "standard"
+    count: int = 100
+    min_classes: int | None = None
+    max_classes: int | None = None
+    max_images_per_class: int = 100
+    auxiliary_fraction: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_at_least("tasks.count", self.count, 1)
+        if self.min_classes is not None:
+            require_at_least("tasks.min_classes", self.min_classes, 2)
+        if self.max_classes is not None:
+            require_at_least("tasks.max_classes", self.max_classes, self.min_classes or 2)
+        require_at_least("tasks.max_images_per_class", self.max_images_per_class, 1)
+        require(
+            0 <= self.auxiliary_fraction < 1,
+            "tasks.auxiliary_fraction",
+            "at least 0 and under 1",
+            self.auxiliary_fraction,
+        )
+
+
+@dataclass
+class HeadConfig:
+    epochs: int = 100
+    batches_per_epoch: int = 8
+    learning_rate: float = 8.0
+    momentum: float = 0.9
+    weight_decay: float = 1e-4
+
+    def __post_init__(self) -> None:
+        require_at_least("head.epochs", self.epochs, 1)
+        require_at_least("head.batches_per_epoch", self.batches_per_epoch, 1)
+        require_positive("head.learning_rate", self.learning_rate)
+        require(0 <= self.momentum < 1, "head.momentum", "at least 0 and under 1", self.momentum)
+        stable = 0 <= self.weight_decay * self.learning_rate < 1
+        require(stable, "head.weight_decay", "at least 0 and under 1 / head.learning_rate", self.weight_decay)
+
+
+@dataclass
+class TrainerConfig:
+    accelerator: str = "auto"
+    workers: int | None = None
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "mps"))
+        if self.workers is not None:
+            require_at_least("trainer.workers", self.workers, 0)
+        require_at_least("trainer.batch_size", self.batch_size, 1)
+
+
+@dataclass
+class LoggerConfig:
+    name: str = "csv"
+
+    def __post_init__(self) -> None:
+        require_choice("logger.name", self.name, ("csv", "none"))
+
+
+@dataclass
+class BudgetConfig:
+    """What the pretrained backbones' files read their size and length of training from."""
+
+    name: str = "full"
+    image_size: int | None = None
+    pretrain_epochs: int = 20
+
+
+@dataclass
+class StudyConfig:
+    name: str = "study"
+    seed: int = 0
+    source_domain: str | None = None
+    output_dir: str | None = None
+    cache_dir: str = "~/.cache/otce"
+    data: DataConfig = field(default_factory=DataConfig)
+    backbone: BackboneConfig = field(default_factory=BackboneConfig)
+    pretrain: PretrainConfig = field(default_factory=PretrainConfig)
+    tasks: TasksConfig = field(default_factory=TasksConfig)
+    head: HeadConfig = field(default_factory=HeadConfig)
+    solver: SolverConfig = field(default_factory=SolverConfig)
+    # Column name to the function's dotted path; null leaves a metric out.
+    metrics: dict[str, str | None] = field(default_factory=dict)
+    # Source domain to metric to Pearson r.
+    published: dict[str, dict[str, float]] = field(default_factory=dict)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    logger: LoggerConfig = field(default_factory=LoggerConfig)
+    budget: BudgetConfig = field(default_factory=BudgetConfig)
+
+    def __post_init__(self) -> None:
+        require(
+            self.name.replace("-", "_").replace(".", "_").isidentifier(),
+            "name",
+            "a letter, then letters, digits or ._-",
+            self.name,
+        )
+        for metric in self.metrics:
+            usable = metric.isidentifier() and metric not in TABLE_COLUMNS
+            require(usable, "a metric's name", "a Python identifier that is not yet a column of transfers.csv", metric)

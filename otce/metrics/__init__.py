@@ -1,0 +1,1 @@
+"""The OTCE family, the baselines and the loss: tensors in, tensors out."""

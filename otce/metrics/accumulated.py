@@ -1,0 +1,80 @@
+"""F-OTCE as a torchmetrics class, over batches and devices."""
+
+import hashlib
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
+from otce.errors import InputError
+from otce.metrics.differences import task_difference
+from otce.metrics.inputs import label_array, labelled_rows
+
+
+class FOTCE(Metric):
+    """Collects source and target batches, and computes `f_otce` on all of them.
+
+    `update` takes either side alone or both. Other keywords go to `torchmetrics.Metric`.
+
+    >>> metric = FOTCE()
+    >>> metric.update(zs=[[0.0], [10.0]], ys=["a", "a"])
+    >>> metric.update(zt=[[0.0], [10.0]], yt=[0, 1])
+    >>> round(float(metric.compute()), 4)
+    -0.6931
+    """
+
+    is_differentiable = False
+    higher_is_better = True
+    full_state_update = False
+
+    def __init__(
+        self,
+        epsilon: float = EPSILON,
+        *,
+        tolerance: float = TOLERANCE,
+        max_iterations: int = MAX_ITERATIONS,
+        backend: str = BACKEND,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.solver = SolverConfig(epsilon, tolerance, max_iterations, backend)
+        for name in ("zs", "ys", "zt", "yt"):
+            self.add_state(name, default=[], dist_reduce_fx="cat")
+
+    def update(self, zs: Any = None, ys: Any = None, zt: Any = None, yt: Any = None) -> None:
+        # Both sides are checked before either is kept.
+        batches = {}
+        for names, features, labels in ((("zs", "ys"), zs, ys), (("zt", "yt"), zt, yt)):
+            if (features is None) != (labels is None):
+                raise InputError(f"give {names[0]} and {names[1]} together")
+            if features is not None:
+                points = labelled_rows(names, features, labels).points.detach()
+                earlier = getattr(self, names[0])
+                if earlier and earlier[0].shape[1] != points.shape[1]:
+                    raise InputError(
+                        f"{names[0]} has {points.shape[1]} features a row, after batches of {earlier[0].shape[1]}"
+                    )
+                batches[names[0]] = points.to(self.device, copy=True)
+                batches[names[1]] = _label_keys(names[1], labels).to(self.device)
+        for name, batch in batches.items():
+            getattr(self, name).append(batch)
+
+    def compute(self) -> Tensor:
+        for name in ("zs", "zt"):
+            if not len(getattr(self, name)):
+                raise InputError(f"{name} is empty: call update with both sides before compute")
+        zs, ys, zt, yt = (dim_zero_cat(getattr(self, name)) for name in ("zs", "ys", "zt", "yt"))
+        return -task_difference(zs, ys, zt, yt, self.solver)
+
+
+def _label_keys(name: str, labels: Any) -> Tensor:
+    """64-bit keys that agree between batches and processes, whatever the labels' type."""
+    values = label_array(name, labels).tolist()
+    texts = {label: repr(label if isinstance(label, str | bytes) else int(label)) for label in set(values)}
+    keys = {
+        label: int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True) for label, text in texts.items()
+    }
+    return torch.tensor([keys[label] for label in values])

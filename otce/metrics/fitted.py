@@ -1,0 +1,81 @@
+"""The OTCE score of the CVPR 2021 paper: a linear model of the two differences."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otce.config.study import FEWEST_AUXILIARY_TASKS
+from otce.errors import InputError
+from otce.transport.inputs import as_finite_tensor
+
+
+@dataclass(frozen=True)
+class OTCE:
+    """`domain_weight * std(domain) + task_weight * std(task) + bias`.
+
+    `OTCE()` has the paper's fixed weights and standardises over the tasks that it compares.
+    `OTCE.fit` learns the weights and the standardisation from auxiliary tasks, and predicts accuracy.
+
+    >>> OTCE().predict([300.0, 500.0], [1.0, 2.0])
+    tensor([ 1., -1.], dtype=torch.float64)
+    """
+
+    domain_weight: float = -0.5
+    task_weight: float = -0.5
+    bias: float = 0.0
+    means: tuple[float, ...] | None = None
+    deviations: tuple[float, ...] | None = None
+
+    @classmethod
+    def fit(cls, domain: Any, task: Any, accuracy: Any) -> "OTCE":
+        """Least squares on auxiliary tasks whose transfer accuracy is known."""
+        table = _columns(domain=domain, task=task, accuracy=accuracy).detach().cpu().reshape(-1, 3)
+        if len(table) < FEWEST_AUXILIARY_TASKS:
+            raise InputError(
+                f"fitting OTCE needs at least {FEWEST_AUXILIARY_TASKS} auxiliary tasks, got {len(table)}; "
+                "OTCE() uses the paper's fixed weights without any"
+            )
+        terms, accuracies = table[:, :2], table[:, 2:]
+        means, deviations = _moments(terms)
+        # A difference that never varies gets no weight from the minimum-norm solution.
+        weights = torch.linalg.pinv((terms - means) / deviations, rtol=1e-9) @ (accuracies - accuracies.mean())
+        return cls(
+            float(weights[0]),
+            float(weights[1]),
+            float(accuracies.mean()),
+            tuple(means.tolist()),
+            tuple(deviations.tolist()),
+        )
+
+    def predict(self, domain: Any, task: Any) -> Tensor:
+        """One score for each pair of differences; higher is better."""
+        terms = _columns(domain=domain, task=task)
+        if self.means is not None and self.deviations is not None:
+            means, deviations = terms.new_tensor(self.means), terms.new_tensor(self.deviations)
+        elif terms.numel() < 4:
+            raise InputError(
+                "the fixed weights compare tasks with each other, so give at least two; "
+                "to score one alone, use OTCE.fit on auxiliary tasks, or f_otce"
+            )
+        else:
+            means, deviations = _moments(terms.reshape(-1, 2))
+        return ((terms - means) / deviations) @ terms.new_tensor([self.domain_weight, self.task_weight]) + self.bias
+
+
+def _columns(**named: Any) -> Tensor:
+    columns = []
+    for name, values in named.items():
+        if isinstance(values, list | tuple):
+            values = [value.item() if isinstance(value, Tensor) else value for value in values]
+        columns.append(as_finite_tensor(name, values).double())
+    if len({column.shape for column in columns}) > 1:
+        shapes = ", ".join(f"{name} {tuple(column.shape)}" for name, column in zip(named, columns, strict=True))
+        raise InputError(f"give one value for each task, so that the lengths match; got {shapes}")
+    return torch.stack([column.to(columns[0].device) for column in columns], -1)
+
+
+def _moments(terms: Tensor) -> tuple[Tensor, Tensor]:
+    means, deviations = terms.mean(0), terms.std(0, correction=0)
+    return means, torch.where(deviations > 1e-12 * means.abs(), deviations, 1)

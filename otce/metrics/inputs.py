@@ -1,0 +1,112 @@
+"""Checks features and labels, and numbers the labels from zero."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from otce.errors import InputError
+from otce.transport.clouds import Cloud
+from otce.transport.inputs import as_finite_tensor, is_problem_list
+from otce.transport.precision import working_device
+
+MOST_CLASS_PAIRS = 2**27
+
+
+def label_array(name: str, labels: Any) -> NDArray[Any]:
+    """Labels as a vector of whole numbers or of strings."""
+    if isinstance(labels, Tensor):
+        labels = labels.detach().cpu()
+        labels = (labels.double() if labels.is_floating_point() else labels).numpy()
+    elif isinstance(labels, list | tuple):
+        # As objects, so that NumPy neither rounds huge integers nor turns a missing label into text.
+        labels = np.array(
+            [label.item() if isinstance(label, Tensor) and not label.ndim else label for label in labels], dtype=object
+        )
+    array: NDArray[Any] = np.asarray(labels)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(f"{name} must hold one label for each row, got shape {array.shape}")
+    if array.dtype.kind == "O":
+        if all(isinstance(label, str) for label in array):
+            return array.astype(str)
+        if all(isinstance(label, int | np.integer | np.bool_) for label in array):
+            return array
+        if not all(isinstance(label, int | float | np.number) for label in array):
+            kinds = ", ".join(sorted({type(label).__name__ for label in array}))
+            raise InputError(f"{name} must be all integers or all strings with none missing, got {kinds}")
+        array = array.astype(float)
+    if array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
+        raise InputError(f"{name} must be class labels (integers or strings), got fractions or missing values")
+    return array
+
+
+def encode_labels(name: str, labels: Any, device: torch.device) -> tuple[Tensor, int]:
+    """Each label's index among the sorted distinct labels, and their number."""
+    array = label_array(name, labels)
+    if not len(array):
+        raise InputError(f"{name} is empty")
+    classes = np.unique(array)
+    return torch.from_numpy(classes.searchsorted(array)).to(device), len(classes)
+
+
+def labelled_rows(names: tuple[str, str], rows: Any, labels: Any) -> Cloud:
+    """A matrix with one label for each row, checked under the two arguments' names."""
+    points = as_finite_tensor(names[0], rows)
+    if points.numel() == 0:
+        raise InputError(f"{names[0]} is empty, with shape {tuple(points.shape)}")
+    if points.ndim != 2:
+        raise InputError(f"{names[0]} must have shape (samples, features), got {tuple(points.shape)}")
+    points = points.to(working_device(points.device))
+    groups, count = encode_labels(names[1], labels, points.device)
+    if len(groups) != len(points):
+        raise InputError(
+            f"{names[0]} has {len(points)} rows but {names[1]} has {len(groups)} labels: lengths must match"
+        )
+    return Cloud(points, groups, count)
+
+
+def require_class_pairs(source_classes: int, target_classes: int) -> None:
+    if source_classes * target_classes > MOST_CLASS_PAIRS:
+        raise InputError(
+            f"{source_classes:,} x {target_classes:,} classes are over the limit of {MOST_CLASS_PAIRS:,} pairs"
+        )
+
+
+def labelled_side(names: tuple[str, str], rows: Any, labels: Any) -> Cloud | list[Cloud]:
+    if not is_problem_list(rows):
+        return labelled_rows(names, rows, labels)
+    if not isinstance(labels, list | tuple) or len(labels) != len(rows):
+        raise InputError(
+            f"{names[0]} lists {len(rows)} problems, so {names[1]} must be a list of {len(rows)} label arrays"
+        )
+    return [
+        labelled_rows((f"{names[0]}[{i}]", f"{names[1]}[{i}]"), *pair)
+        for i, pair in enumerate(zip(rows, labels, strict=True))
+    ]
+
+
+def paired_clouds(zs: Any, ys: Any, zt: Any, yt: Any) -> tuple[list[Cloud], list[Cloud], bool]:
+    """Sources and targets problem by problem, and whether the caller gave lists."""
+    source, target = labelled_side(("zs", "ys"), zs, ys), labelled_side(("zt", "yt"), zt, yt)
+    counts = [len(side) for side in (source, target) if isinstance(side, list)]
+    if len(set(counts)) > 1:
+        raise InputError(f"zs lists {counts[0]} problems but zt lists {counts[1]}")
+    sources, targets = (
+        side if isinstance(side, list) else [side] * max(counts, default=1) for side in (source, target)
+    )
+    for index, (left, right) in enumerate(zip(sources, targets, strict=True)):
+        where = f" in problem {index}" if counts else ""
+        if left.points.shape[1] != right.points.shape[1]:
+            raise InputError(
+                f"zs has {left.points.shape[1]} features a row but zt has {right.points.shape[1]}{where}: "
+                "the widths must match, so embed both with the same model"
+            )
+        require_class_pairs(left.group_count, right.group_count)
+    devices = {str(cloud.points.device) for cloud in (*sources, *targets)}
+    if len(devices) > 1:
+        raise InputError(f"zs and zt must be on one device, got {' and '.join(sorted(devices))}")
+    return sources, targets, bool(counts)

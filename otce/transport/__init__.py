@@ -1,0 +1,1 @@
+"""Entropic optimal transport: cost, solver and implicit gradient. Knows nothing of labels."""

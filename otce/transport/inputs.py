@@ -1,0 +1,44 @@
+"""Turns a caller's numbers into tensors, or says what is wrong with them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from otce.errors import InputError
+
+
+def as_finite_tensor(name: str, values: Any) -> Tensor:
+    """`values` as float32 or float64, without a copy where they already are."""
+    if not isinstance(values, Tensor):
+        try:
+            array = np.asarray(values)
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{name} is not a rectangular array: {error}") from None
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"{name} must hold real numbers, got {array.dtype}")
+        narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+        values = torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, "CW"))
+    tensor: Tensor = values
+    if tensor.is_complex():
+        raise InputError(f"{name} must hold real numbers, got {tensor.dtype}")
+    if tensor.dtype not in (torch.float32, torch.float64):
+        tensor = tensor.float() if tensor.is_floating_point() else tensor.double()
+    # One sum settles the usual case; it can also overflow on finite values.
+    if not math.isfinite(tensor.detach().sum()):
+        bad = (~tensor.isfinite()).nonzero()
+        if len(bad):
+            raise InputError(f"{name} holds NaN or infinite values: {len(bad)}, the first at {bad[0].tolist()}")
+    return tensor
+
+
+def is_problem_list(values: Any) -> bool:
+    """Whether `values` lists several matrices, and is not one matrix written as nested lists."""
+    if not isinstance(values, list | tuple) or not values:
+        return False
+    first = values[0]
+    if hasattr(first, "ndim"):
+        return bool(first.ndim >= 2)
+    return isinstance(first, list | tuple) and bool(first) and hasattr(first[0], "__len__")

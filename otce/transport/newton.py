@@ -1,0 +1,306 @@
+"""Compiled Newton steps on a sparse plan whose rows are exact and whose columns are to be met.
+
+A sparse matrix is `ends` (where each row stops), `columns` and a value per entry. These functions
+share a file because Numba's disk cache does not notice a change in a callee from another one.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[Any]
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"nsz", "reassoc", "contract", "arcp"}, "error_model": "numpy"}
+_BUCKETS = 64
+
+
+@njit(**_OPTIONS)
+def _row_shares(
+    counts: Indices, columns: Indices, costs: Floats, potential: Floats, epsilon: float, width: float
+) -> tuple[Indices, Indices, Floats, Floats, Floats]:
+    """Each row's softmax over its entries within `width` of its best, with that best and the sum."""
+    m = len(counts)
+    kept_ends = np.zeros(m + 1, np.uint64)
+    kept_columns = np.empty(len(costs) + 1, np.uint32)
+    shares = np.empty(len(costs) + 1)
+    minima, sums = np.empty(m), np.empty(m)
+    count = stop = np.uint64(0)
+    for i in range(m):
+        start, stop = stop, stop + np.uint64(counts[i])
+        lowest = np.inf
+        for k in range(start, stop):
+            lowest = min(lowest, costs[k] - potential[columns[k]])
+        for k in range(start, stop):
+            excess = costs[k] - potential[columns[k]] - lowest
+            kept_columns[count] = columns[k]
+            shares[count] = -excess / epsilon
+            count += np.uint64(excess <= width)
+        kept_ends[i + 1] = count
+        total = 0.0
+        for k in range(kept_ends[i], count):
+            shares[k] = np.exp(shares[k])
+            total += shares[k]
+        for k in range(kept_ends[i], count):
+            shares[k] /= total
+        minima[i], sums[i] = lowest, total
+    return kept_ends, kept_columns[:count], shares[:count], minima, sums
+
+
+@njit(**_OPTIONS)
+def _coupled_rows(
+    ends: Indices, columns: Indices, shares: Floats, a: Floats, cutoff: float, diagonal: Floats
+) -> tuple[Indices, Indices, Floats]:
+    """The factor Q of the Hessian diag - Q'Q, by entry and with each row's largest entry first.
+
+    A row with one share above `cutoff` ties no columns together and only lowers `diagonal`.
+    """
+    rows = np.empty(len(shares) + 1, np.uint32)
+    kept_columns = np.empty(len(shares) + 1, np.uint32)
+    values = np.empty(len(shares) + 1)
+    count = np.uint64(0)
+    row = 0
+    for i in range(len(a)):
+        first = count
+        root = np.sqrt(a[i])
+        # In a long row, many small shares add up.
+        least = cutoff * min(1.0, 16 / (ends[i + 1] - ends[i]))
+        for k in range(ends[i], ends[i + 1]):
+            rows[count], kept_columns[count], values[count] = row, columns[k], root * shares[k]
+            count += np.uint64(shares[k] > least)
+        if count - first == 1:
+            diagonal[kept_columns[first]] -= values[first] ** 2
+            count = first
+        elif count > first:
+            top = first
+            for k in range(first, count):
+                top = k if values[k] > values[top] else top
+            values[first], values[top] = values[top], values[first]
+            kept_columns[first], kept_columns[top] = kept_columns[top], kept_columns[first]
+            row += 1
+    return rows[:count], kept_columns[:count], values[:count]
+
+
+@njit(**_OPTIONS)
+def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) -> tuple[Indices, Indices, Floats]:
+    """A spanning forest of the strongest ties between columns, as (leaf, parent, weight), leaves first."""
+    hubs = np.empty(len(values), np.uint32)
+    weights = np.empty(len(values))
+    following = np.empty(len(values), np.int64)
+    heads = np.full(_BUCKETS, -1)
+    top = 0
+    for k in range(len(values)):
+        if k == 0 or rows[k] != rows[k - 1]:
+            top = k
+            continue
+        hubs[k], weights[k] = columns[top], values[top] * values[k]
+        # Sorting by the binary exponent is close enough, and takes linear time.
+        bucket = min(max(1023 - (np.float64(weights[k]).view(np.int64) >> 52), 0), _BUCKETS - 1)
+        following[k], heads[bucket] = heads[bucket], k
+
+    component = np.empty(n, np.uint32)
+    for j in range(n):
+        component[j] = j
+    degree = np.zeros(n, np.int64)
+    edge_xor = np.zeros(n, np.int64)
+    for k in heads:
+        while k >= 0:
+            left, right = hubs[k], columns[k]
+            while component[left] != left:
+                component[left] = component[component[left]]
+                left = component[left]
+            while component[right] != right:
+                component[right] = component[component[right]]
+                right = component[right]
+            if left != right:
+                component[right] = left
+                for j in (hubs[k], columns[k]):
+                    degree[j] += 1
+                    edge_xor[j] ^= k
+            k = following[k]
+
+    leaves, parents, ties = np.empty(n, np.uint32), np.empty(n, np.uint32), np.empty(n)
+    count = 0
+    for start in range(n):
+        leaf = start
+        while degree[leaf] == 1:
+            k = edge_xor[leaf]
+            parent = np.int64(hubs[k] ^ columns[k]) ^ leaf
+            leaves[count], parents[count], ties[count] = leaf, parent, weights[k]
+            count += 1
+            degree[leaf] = 0
+            degree[parent] -= 1
+            edge_xor[parent] ^= k
+            leaf = parent
+    return leaves[:count], parents[:count], ties[:count]
+
+
+@njit(cache=True, **_OPTIONS)
+def solve_hessian(
+    ends: Indices,
+    columns: Indices,
+    shares: Floats,
+    a: Floats,
+    diagonal: Floats,
+    rhs: Floats,
+    cutoff: float,
+    accuracy: float,
+    most: int,
+) -> tuple[Floats, float]:
+    """Solve (diag(diagonal) - S' diag(a) S) x = rhs; return x and the relative L1 residual.
+
+    A sharp plan is nearly a tree, so conjugate gradients are preconditioned with an exact
+    elimination along its heaviest spanning forest. `diagonal` is overwritten.
+    """
+    n = len(rhs)
+    rows, columns, values = _coupled_rows(ends, columns, shares, a, cutoff, diagonal)
+    leaves, parents, ties = _heaviest_forest(rows, columns, values, n)
+    pivots = diagonal.copy()
+    for k in range(len(values)):
+        pivots[columns[k]] -= values[k] ** 2
+    for k in range(len(ties)):
+        tie = ties[k]
+        ties[k] = tie / pivots[leaves[k]]
+        pivots[parents[k]] -= tie * ties[k]
+    size = 1e-300
+    for j in range(n):
+        pivots[j] = 1 / pivots[j]
+        size += abs(rhs[j])
+
+    x, direction, residual = np.zeros(n), np.zeros(n), rhs.copy()
+    work, by_row = np.empty(n), np.empty(rows[-1] + 1 if len(rows) else 0)
+    previous, left = 1.0, size
+    for _ in range(most):
+        for j in range(n):
+            work[j] = residual[j]
+        for k in range(len(ties)):
+            work[parents[k]] += ties[k] * work[leaves[k]]
+        for j in range(n):
+            work[j] *= pivots[j]
+        for k in range(len(ties) - 1, -1, -1):
+            work[leaves[k]] += ties[k] * work[parents[k]]
+        product = 0.0
+        for j in range(n):
+            product += residual[j] * work[j]
+        for j in range(n):
+            direction[j] = work[j] + product / previous * direction[j]
+            work[j] = diagonal[j] * direction[j]
+        previous = product
+        for i in range(len(by_row)):
+            by_row[i] = 0.0
+        for k in range(len(values)):
+            by_row[rows[k]] += values[k] * direction[columns[k]]
+        for k in range(len(values)):
+            work[columns[k]] -= values[k] * by_row[rows[k]]
+        curvature = 0.0
+        for j in range(n):
+            curvature += direction[j] * work[j]
+        if not curvature > 0:
+            break
+        left = 0.0
+        for j in range(n):
+            x[j] += product / curvature * direction[j]
+            residual[j] -= product / curvature * work[j]
+            left += abs(residual[j])
+        if left <= accuracy * size:
+            break
+    return x, left / size
+
+
+@njit(inline="always")
+def _small_expm1(x: float) -> float:
+    """Exact in float64 under 1e-3, and several times faster than the C library; so is the next."""
+    return x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
+
+
+@njit(inline="always")
+def _small_log1p(x: float) -> float:
+    return x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
+
+
+@njit(cache=True, **_OPTIONS)
+def balance(
+    counts: Indices,
+    columns: Indices,
+    costs: Floats,
+    a: Floats,
+    b: Floats,
+    potential: Floats,
+    epsilon: float,
+    width: float,
+    reach: float,
+    tolerance: float,
+    most: int,
+    rules: tuple[float, float, float, float, float, int],
+) -> tuple[Indices, Indices, Floats, Floats, Floats, float, float, int]:
+    """Move `potential` until the columns are met, `most` steps are taken or it has drifted by `reach`.
+
+    `rules` are the fields of `StepRules`. Returns the fields of `sparse.Balanced`.
+    """
+    limit, largest_limit, damping, sufficient_gain, good_gain, backtracks = rules
+    m, n = len(a), len(b)
+    ends, columns, shares, minima, sums = _row_shares(counts, columns, costs, potential, epsilon, width)
+    mass, gap, diagonal = np.zeros(n), np.empty(n), np.empty(n)
+    growth, factor, row_factor, moved = np.empty(n), np.empty(n), np.empty(m), np.zeros(n)
+    for i in range(m):
+        for k in range(ends[i], ends[i + 1]):
+            mass[columns[k]] += a[i] * shares[k]
+    steps, drift = 0, 0.0
+    while True:
+        error = 0.0
+        for j in range(n):
+            gap[j] = b[j] - mass[j]
+            error += abs(gap[j])
+        if error <= tolerance or steps >= most or drift > reach - epsilon:
+            break
+        limit = min(limit, (reach - drift) / epsilon)
+        for j in range(n):
+            diagonal[j] = mass[j] * (1 + 1e-13) + abs(gap[j]) / limit + damping * error / n
+        # A step need not be much more exact than the error that it is to remove.
+        step, _ = solve_hessian(ends, columns, shares, a, diagonal, gap, min(0.25 * error, 0.005), 0.17, 200)
+        for j in range(n):
+            step[j] = min(max(step[j], -limit), limit)
+
+        for backtrack in range(backtracks):
+            # The gain is summed from increments, so that it stays exact when the step is tiny.
+            gain, slope = 0.0, 0.0
+            for j in range(n):
+                factor[j] = np.exp(step[j])
+                growth[j] = _small_expm1(step[j]) if abs(step[j]) < 1e-3 else factor[j] - 1
+                gain += b[j] * step[j]
+                slope += gap[j] * step[j]
+            for i in range(m):
+                increment, total = 0.0, 0.0
+                for k in range(ends[i], ends[i + 1]):
+                    increment += shares[k] * growth[columns[k]]
+                    total += shares[k] * factor[columns[k]]
+                row_factor[i] = total
+                gain -= a[i] * (_small_log1p(increment) if abs(increment) < 1e-3 else np.log(total))
+            if gain > sufficient_gain * slope > 0:
+                if backtrack:
+                    limit = max(limit / 2, 1.0)
+                elif gain > good_gain * slope:
+                    limit = min(2 * limit, largest_limit)
+                break
+            for j in range(n):
+                step[j] /= 2
+        else:
+            break
+
+        steps += 1
+        low, high = np.inf, -np.inf
+        for j in range(n):
+            potential[j] += epsilon * step[j]
+            moved[j] += epsilon * step[j]
+            low, high = min(low, moved[j]), max(high, moved[j])
+            mass[j] = 0.0
+        drift = high - low
+        for i in range(m):
+            sums[i] *= row_factor[i]
+            scale = 1 / row_factor[i]
+            for k in range(ends[i], ends[i + 1]):
+                shares[k] *= factor[columns[k]] * scale
+                mass[columns[k]] += a[i] * shares[k]
+    return ends, columns, shares, minima, sums, error, drift, steps

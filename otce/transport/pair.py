@@ -1,0 +1,44 @@
+"""The squared Euclidean cost between two point clouds, in the form that rounds least."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from otce.transport.precision import working_dtype
+
+
+class Pair(NamedTuple):
+    """Two clouds, each moved to an origin near its own mean.
+
+    Moving a cloud adds constants to the cost's rows and columns, which leave the plan as it is.
+    So the solver gets -2 x.y alone, which stays exact however far apart the clouds are.
+    """
+
+    x: Tensor
+    y: Tensor
+    shift: Tensor  # the origin of x minus that of y
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, epsilon: float) -> "Pair":
+        if x.dtype != y.dtype:
+            x, y = x.double(), y.double()
+        x_origin, y_origin = x.mean(0), y.mean(0)
+        pair = cls(x - x_origin, y - y_origin, x_origin - y_origin)
+        magnitude = 2 * float(_norms(pair.x).max()) * float(_norms(pair.y).max())
+        if working_dtype(x.dtype, magnitude, epsilon) != x.dtype:
+            return cls.of(x.double(), y.double(), epsilon)
+        return pair
+
+    def swapped(self) -> "Pair":
+        return Pair(self.y, self.x, -self.shift)
+
+    def constant(self) -> Tensor:
+        """The rest of the transport cost, which every plan with uniform marginals has."""
+        shift = self.shift.double()
+        squares = _norms(self.x).double().square().mean() + _norms(self.y).double().square().mean()
+        return squares + shift @ (shift + 2 * (self.x.mean(0) - self.y.mean(0)))
+
+
+def _norms(points: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(points, dim=1)

@@ -1,0 +1,111 @@
+"""The rules that both back ends follow: how epsilon falls, how far a step goes, when to give up."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from otce.config.solver import SolverConfig
+from otce.errors import ConvergenceError
+
+_SHRINK = 3.5
+_LOOSEST_TOLERANCE = 0.06
+# A stage that needs more iterations than this is moving mass that a warmer one should have moved.
+_PATIENCE = 50
+# The gradient rides on entries far smaller than those that the value needs.
+_GRADIENT_TOLERANCE = 1e-9
+_REFINING_STEPS = 20
+
+
+class StepRules(NamedTuple):
+    """A damped Newton step on the column potentials, in units of epsilon.
+
+    Column j is damped by |gap_j| / limit + damping * error / n. By the maximum principle the
+    first term keeps every move under `limit`, and both fade as the marginals are met.
+    """
+
+    first_limit: float = 4.0
+    largest_limit: float = 16.0
+    damping: float = 0.01
+    # Shares of the gain that the slope promises: a step needs the first; the second widens the limit.
+    sufficient_gain: float = 0.1
+    good_gain: float = 0.5
+    backtracks: int = 20
+
+
+STEP_RULES = StepRules()
+
+
+class Stage(NamedTuple):
+    epsilon: float
+    tolerance: float
+    final: bool
+
+
+class Schedule:
+    """The stages of one solve, and the iterations that it has used."""
+
+    def __init__(self, config: SolverConfig, for_gradient: bool = False) -> None:
+        self.config = config
+        # The error to work towards; only `config.tolerance` has to be met.
+        self.aim = min(config.tolerance, _GRADIENT_TOLERANCE if for_gradient else math.inf)
+        self.iterations = 0
+        self.careful = False
+        self._deadline = config.max_iterations
+        self._refined_at = math.inf
+        self._stuck = False
+        self._range = 0.0
+
+    @property
+    def left(self) -> int:
+        """The iterations that the current stage may still take."""
+        return self._deadline - self.iterations
+
+    def stages(self, spread: float, full_range: Callable[[], float]) -> Iterator[Stage]:
+        """Fall from near the spread of the cost to the epsilon asked for.
+
+        The first descent is quick, and trusts a spread judged from a few rows. If a stage gets
+        stuck, a careful one starts over from the full range of the cost and leaves no mass for later.
+        """
+        for stage in self._descent(spread):
+            self._deadline = min(self.iterations + _PATIENCE, self.config.max_iterations)
+            yield stage
+            if self._stuck:
+                break
+        else:
+            return
+        self.careful, self._range = True, full_range()
+        for stage in self._descent(self._range):
+            patience = self.config.max_iterations if stage.final else 4 * _PATIENCE
+            self._deadline = min(self.iterations + patience, self.config.max_iterations)
+            yield stage
+
+    def _descent(self, spread: float) -> Iterator[Stage]:
+        epsilon = self.config.epsilon
+        ratio = max(0.45 * spread / epsilon, 1.0)
+        count = round(math.log(ratio, _SHRINK))
+        for remaining in range(count, 0, -1):
+            warm = epsilon * ratio ** (remaining / count)
+            # Mass left misplaced costs ever more steps to move, so the tolerance falls with epsilon.
+            tolerance = min(max(0.35 * warm / spread, self.config.tolerance / 2), _LOOSEST_TOLERANCE)
+            yield Stage(warm, self.config.tolerance / 4 if self.careful else tolerance, final=False)
+        yield Stage(epsilon, self.aim, final=True)
+
+    def ends(self, stage: Stage, error: float, stalled: bool) -> bool:
+        """Whether the stage is over, given its error now and whether any step still gains."""
+        if stage.final and error <= self.config.tolerance:
+            self._refined_at = min(self._refined_at, self.iterations + _REFINING_STEPS)
+            return error <= stage.tolerance or stalled or self.left <= 0 or self.iterations >= self._refined_at
+        if error <= stage.tolerance:
+            return True
+        if self.left > 0 and not stalled:
+            return False
+        spent = self.iterations >= self.config.max_iterations
+        if spent or (self.careful and stage.final):
+            rounding = not spent or self._range / self.config.epsilon > 1e16 * self.config.tolerance
+            remedy = "rounding stops progress, so raise tolerance or epsilon" if rounding else "raise max_iterations"
+            raise ConvergenceError(
+                f"the transport plan did not converge to a marginal error of {self.config.tolerance:g} at epsilon "
+                f"{self.config.epsilon:g} (error {error:.2g} after {self.iterations} iterations): {remedy}"
+            )
+        self._stuck = True
+        return True

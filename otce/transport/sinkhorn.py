@@ -1,0 +1,199 @@
+"""The front door for a given cost matrix."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
+from otce.errors import InputError
+from otce.transport.cost import StoredCost
+from otce.transport.dense import require_dense_size, solve_dense
+from otce.transport.dispatch import solve_each, uses_sparse
+from otce.transport.gradient import implicit_gradients
+from otce.transport.inputs import as_finite_tensor, is_problem_list
+from otce.transport.plan import Plan, Solution
+from otce.transport.precision import exact_products, working_device, working_dtype
+from otce.transport.schedule import Schedule
+
+# A smaller share of the total weight is lost in float64, and counts as zero.
+_NEGLIGIBLE = 1e-17
+
+
+@dataclass(frozen=True)
+class SinkhornResult:
+    """A converged entropic plan: `plan = a * b * exp((f + g - C) / epsilon)` for weights of total one."""
+
+    plan: Tensor  # (..., m, n), differentiable
+    cost: Tensor  # (...), sum(plan * C), differentiable
+    potentials: tuple[Tensor, Tensor]  # f (..., m) and g (..., n), in float64
+    marginal_error: Tensor  # (...), L1, as a share of the total weight
+    iterations: int
+
+
+def sinkhorn(
+    cost: Any,
+    a: Any = None,
+    b: Any = None,
+    epsilon: float = EPSILON,
+    *,
+    tolerance: float = TOLERANCE,
+    max_iterations: int = MAX_ITERATIONS,
+    backend: str = BACKEND,
+) -> SinkhornResult:
+    """Minimise `sum(P * cost) - epsilon * H(P)` over plans with row sums `a` and column sums `b`.
+
+    `cost` is (..., m, n), or a list of matrices of any sizes, whose results come padded with zeros.
+    The weights are (..., m) and (..., n), or lists; they are uniform by default and may hold zeros.
+    Raises `ConvergenceError` if the L1 marginal error does not reach `tolerance`.
+
+    >>> sinkhorn([[0.0, 9.0], [9.0, 0.0]]).plan
+    tensor([[0.5000, 0.0000],
+            [0.0000, 0.5000]], dtype=torch.float64)
+    """
+    config = SolverConfig(epsilon, tolerance, max_iterations, backend)
+    cost, a, b = _padded(cost, a, b) if is_problem_list(cost) else _checked("", cost, a, b)
+    *batch, m, n = cost.shape
+    total = a.sum(-1, keepdim=True)
+    a, b = (torch.where(w > _NEGLIGIBLE * total, w / w.sum(-1, keepdim=True), 0) for w in (a, b))
+    matrices, a, b = cost.reshape(-1, m, n).to(a.device), a.reshape(-1, m), b.reshape(-1, n)
+
+    with exact_products(a.device):
+        if m >= n:
+            plan, f, g, error, iterations = _solve(matrices, a, b, config)
+        else:
+            plan, g, f, error, iterations = _solve(matrices.mT, b, a, config)
+            plan = plan.mT
+    plan = (plan.reshape(cost.shape) * total.unsqueeze(-1).to(plan.dtype)).to(cost)
+    return SinkhornResult(
+        plan=plan,
+        cost=(plan * cost).sum((-2, -1)),
+        potentials=(f.reshape(*batch, m), g.reshape(*batch, n)),
+        marginal_error=error.reshape(batch).to(cost),
+        iterations=iterations,
+    )
+
+
+def _checked(suffix: str, cost: Any, a: Any, b: Any) -> tuple[Tensor, Tensor, Tensor]:
+    cost = as_finite_tensor(f"cost{suffix}", cost)
+    if cost.ndim < 2 or cost.numel() == 0:
+        raise InputError(f"cost{suffix} must have shape (..., m, n) and not be empty, got {tuple(cost.shape)}")
+    *batch, m, n = cost.shape
+    device = working_device(cost.device)
+    a = None if a is None else _weights(f"a{suffix}", a, (*batch, m), device)
+    b = None if b is None else _weights(f"b{suffix}", b, (*batch, n), device)
+    totals = [weights.sum(-1, keepdim=True) for weights in (a, b) if weights is not None]
+    if len(totals) == 2 and not torch.allclose(totals[0], totals[1], rtol=1e-3, atol=0):
+        left, right = (total.flatten()[:5].tolist() for total in totals)
+        raise InputError(f"a{suffix} and b{suffix} must have equal totals, got {left} and {right}")
+    total = totals[0] if totals else torch.ones(*batch, 1, dtype=torch.float64, device=device)
+    return cost, (total / m).expand(*batch, m) if a is None else a, (total / n).expand(*batch, n) if b is None else b
+
+
+def _weights(name: str, values: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    weights = as_finite_tensor(name, values).to(device).double()
+    fits = 0 < weights.ndim <= len(shape) and weights.shape[-1] == shape[-1]
+    if not fits or any(have not in (1, want) for have, want in zip(weights.shape[::-1], shape[::-1], strict=False)):
+        raise InputError(f"{name} must have shape {shape} to match the cost, got {tuple(weights.shape)}")
+    if (weights < 0).any():
+        raise InputError(f"{name} holds a negative weight")
+    if (weights.sum(-1) == 0).any():
+        raise InputError(f"{name} holds only zero weights")
+    return weights.expand(shape)
+
+
+def _padded(costs: Any, a: Any, b: Any) -> tuple[Tensor, Tensor, Tensor]:
+    for name, weights in (("a", a), ("b", b)):
+        if weights is not None and len(weights) != len(costs):
+            raise InputError(f"{name} must list weights for each of the {len(costs)} costs, got {len(weights)}")
+    problems = [
+        _checked(f"[{i}]", cost, None if a is None else a[i], None if b is None else b[i])
+        for i, cost in enumerate(costs)
+    ]
+    if any(cost.ndim != 2 for cost, _, _ in problems):
+        raise InputError("each cost in a list must be one matrix")
+    m, n = (max(cost.shape[axis] for cost, _, _ in problems) for axis in (0, 1))
+    return (
+        torch.stack([pad(cost, (0, n - cost.shape[1], 0, m - len(cost))) for cost, _, _ in problems]),
+        torch.stack([pad(rows, (0, m - len(rows))) for _, rows, _ in problems]),
+        torch.stack([pad(columns, (0, n - len(columns))) for _, _, columns in problems]),
+    )
+
+
+class _ImplicitPlan(torch.autograd.Function):
+    """Hands out a finished solution as a function of its cost and weights."""
+
+    @staticmethod
+    def forward(ctx: Any, cost: Tensor, _a: Tensor, _b: Tensor, plan: Plan, epsilon: float) -> Tensor:
+        ctx.plan, ctx.epsilon = plan, epsilon
+        return plan.to_dense(plan.mass.to(cost.dtype, copy=True))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, by_plan: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = implicit_gradients(ctx.plan, ctx.epsilon, ctx.plan.entries_of(by_plan))
+        return ctx.plan.to_dense(gradients.cost.to(by_plan.dtype)), gradients.a, gradients.b, None, None
+
+
+def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+    """Plan, both potentials, error and iterations for a batch (B, m, n)."""
+    for_gradient = torch.is_grad_enabled() and any(given.requires_grad for given in (cost, a, b))
+    low, high = cost.detach().aminmax()
+    dtype = working_dtype(cost.dtype, max(-float(low), float(high)), config.epsilon)
+    if uses_sparse(cost.device, config):
+        plan, f, g, error, iterations = _solve_sparse(cost, a, b, dtype, config, for_gradient)
+    else:
+        require_dense_size(*cost.shape[1:])
+        solution = solve_dense(cost.detach().to(dtype), a.detach(), b.detach(), Schedule(config, for_gradient))
+        plan = _ImplicitPlan.apply(cost, a, b, solution.plan, config.epsilon)
+        _, f, g, _, error, iterations = solution
+    with torch.no_grad():
+        f, g = (torch.where(w > 0, potential, -math.inf) for potential, w in ((f, a), (g, b)))
+        return (
+            plan,
+            _relative(f, a, g, cost, config.epsilon),
+            _relative(g, b, f, cost.mT, config.epsilon),
+            error,
+            iterations,
+        )
+
+
+def _solve_sparse(
+    cost: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, config: SolverConfig, for_gradient: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+    # Imported here so that a process on a GPU never loads Numba.
+    from otce.transport.sparse import solve_sparse
+
+    count, m, n = cost.shape
+    kept = [(rows.nonzero()[:, 0], columns.nonzero()[:, 0]) for rows, columns in zip(a, b, strict=True)]
+    problems = [
+        (matrix if len(rows) * len(columns) == m * n else matrix[rows][:, columns], by_row[rows], by_column[columns])
+        for matrix, by_row, by_column, (rows, columns) in zip(cost, a, b, kept, strict=True)
+    ]
+
+    def solve(index: int) -> Solution:
+        matrix, by_row, by_column = (part.detach() for part in problems[index])
+        stored = StoredCost(matrix.to(dtype).numpy())
+        return solve_sparse(stored, by_row.numpy(), by_column.numpy(), Schedule(config, for_gradient))
+
+    solutions = solve_each(solve, count, m * n)
+    plans = []
+    f, g = torch.zeros(count, m, dtype=torch.float64), torch.zeros(count, n, dtype=torch.float64)
+    for index, (solution, (rows, columns)) in enumerate(zip(solutions, kept, strict=True)):
+        plan = _ImplicitPlan.apply(*problems[index], solution.plan, config.epsilon)
+        plans.append(plan if plan.shape == (m, n) else plan.new_zeros(m, n).index_put((rows[:, None], columns), plan))
+        f[index, rows], g[index, columns] = solution.f, solution.g
+    error = torch.stack([solution.marginal_error for solution in solutions])
+    return torch.stack(plans), f, g, error, max(solution.iterations for solution in solutions)
+
+
+def _relative(own: Tensor, weights: Tensor, other: Tensor, cost: Tensor, epsilon: float) -> Tensor:
+    """A potential without its log-weights. A point of zero weight gets the value that it tends to."""
+    potential = own - epsilon * weights.log()
+    problem, point = (weights == 0).nonzero(as_tuple=True)
+    potential[problem, point] = -epsilon * ((other[problem] - cost[problem, point]) / epsilon).logsumexp(1)
+    return potential

@@ -1,0 +1,203 @@
+"""The CPU back end: rough dense passes while the plan is wide, then Newton steps on its few entries."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from otce.errors import InputError
+from otce.transport import dense
+from otce.transport.cost import RowCost, StoredCost
+from otce.transport.newton import Floats, balance
+from otce.transport.plan import Solution, SparsePlan
+from otce.transport.scan import add_column_mass, entries_per_row, select_entries
+from otce.transport.schedule import STEP_RULES, Schedule, Stage
+
+MOST_SPARSE_ENTRIES = 2**26
+
+# Widths are reduced costs above a row's best, in epsilons.
+_MASS_WIDTH = 8.0
+_SLACK = 7.0
+_WIDEST = 250.0
+_SPARSE_ENTRIES_PER_ROW = 10
+_SCANNED_ENTRIES_PER_ROW = 7
+_ROUGH_PASSES = 10
+_ROUGH_TOLERANCE = 0.1
+_OVERRELAXATION = 1.8
+_STEPS_PER_LOOK = 20
+_EXTRAPOLATION = 0.12
+# The share of the tolerance that the entries left out may carry.
+_OMITTED_SHARE = 0.05
+
+
+class Balanced(NamedTuple):
+    ends: NDArray[Any]
+    columns: NDArray[Any]
+    shares: Floats
+    row_minima: Floats
+    row_sums: Floats
+    error: float
+    drift: float
+    steps: int
+
+
+class _Candidates(NamedTuple):
+    """Every entry that was within `width` of its row's best under `potential`."""
+
+    counts: NDArray[Any]
+    columns: NDArray[Any]
+    costs: Floats
+    potential: Floats
+    width: float
+
+    def width_under(self, potential: Floats) -> float:
+        """The width up to which no entry can be missing now."""
+        moved = potential - self.potential
+        return float(self.width - (moved.max() - moved.min()))
+
+
+class _Solver:
+    def __init__(self, cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> None:
+        self.cost, self.a, self.b, self.schedule = cost, a, b, schedule
+        self.sample = cost.sample()
+        self.g = self.sample.sum(0, dtype=np.float64) / len(self.sample)
+        self.candidates: _Candidates | None = None
+
+    def spread(self) -> float:
+        """The largest spread of a column once row and column means are out: one outlier must count."""
+        centred = self.sample - self.g
+        centred -= centred.sum(1, keepdims=True) / len(self.b)
+        return math.sqrt(np.square(centred).sum(0).max() / len(centred))
+
+    def full_range(self) -> float:
+        return max(float(block.max()) - float(block.min()) for _, block in self.cost.blocks())
+
+    def entries_per_row(self, width: float) -> float:
+        return entries_per_row(self.sample, self.g, width)
+
+    def rough_sinkhorn(self, epsilon: float) -> None:
+        for index in range(min(_ROUGH_PASSES, self.schedule.left)):
+            mass, potential = np.zeros(len(self.b), np.float32), self.g.astype(self.sample.dtype)
+            for start, block in self.cost.blocks():
+                add_column_mass(block, self.a[start:], potential, epsilon, mass)
+            self.g += epsilon * (_OVERRELAXATION if index else 1) * np.log(self.b / mass)
+            self.schedule.iterations += 1
+            if np.abs(mass - self.b).sum() < _ROUGH_TOLERANCE:
+                break
+
+    def scan(self, width: float) -> _Candidates:
+        m, n = self.cost.shape
+        potential = self.g.astype(self.sample.dtype)
+        capacity = min(int(1.3 * m * self.entries_per_row(width)), MOST_SPARSE_ENTRIES) + n
+        counts, columns, costs, total = np.empty(m, np.int64), [], [], 0
+        new_columns, new_costs = np.empty(0, np.uint32), np.empty(0)
+        for start, block in self.cost.blocks():
+            done = 0
+            while done < len(block):
+                if len(new_costs) < n:
+                    new_columns, new_costs = np.empty(capacity, np.uint32), np.empty(capacity)
+                rows, count = select_entries(
+                    block[done:], potential, width, counts[start + done :], new_columns, new_costs
+                )
+                columns.append(new_columns[:count])
+                costs.append(new_costs[:count])
+                new_columns, new_costs = new_columns[count:], new_costs[count:]
+                done, total = done + rows, total + count
+                _require_sparse_size(total, m, n)
+        self.schedule.iterations += 1
+        return _Candidates(counts, np.concatenate(columns), np.concatenate(costs), self.g.copy(), width)
+
+    def exact_width(self) -> float:
+        """The width, in epsilons, past which all entries together carry a sliver of the tolerance."""
+        return math.log(2 * len(self.b) / (_OMITTED_SHARE * self.schedule.aim))
+
+    def newton(self, stage: Stage) -> Balanced:
+        """Meet the stage's tolerance if possible. In the final stage the error is that of the full problem."""
+        epsilon, schedule = stage.epsilon, self.schedule
+        needed = epsilon * (self.exact_width() if stage.final else _MASS_WIDTH)
+        omitted = _OMITTED_SHARE * stage.tolerance if stage.final else 0.0
+        slack, daring, steps = _SLACK * epsilon, 2.0, _STEPS_PER_LOOK
+        while True:
+            width = needed + slack
+            held = self.candidates.width_under(self.g) if self.candidates else 0.0
+            if self.candidates is None or held < needed + slack / 4:
+                # A wider scan costs little more, and serves later stages too.
+                held = width
+                while (
+                    not stage.final and held < 30 * width and self.entries_per_row(2 * held) < _SCANNED_ENTRIES_PER_ROW
+                ):
+                    held *= 2
+                self.candidates = self.scan(held)
+            width = min(width, held)
+            found = Balanced(
+                *balance(
+                    *self.candidates[:3],
+                    self.a,
+                    self.b,
+                    self.g,
+                    epsilon,
+                    width,
+                    daring * width,
+                    stage.tolerance - omitted,
+                    min(schedule.left, steps),
+                    tuple(STEP_RULES),
+                )
+            )
+            schedule.iterations += found.steps
+            found = found._replace(error=found.error + omitted)
+            # After a long drift, entries that were left out may matter: only a fresh look tells.
+            complete = found.drift <= width - needed or not stage.final
+            if complete and schedule.ends(stage, found.error, stalled=steps > 0 and not found.steps):
+                return found
+            steps = 0 if not complete and found.error <= schedule.config.tolerance else _STEPS_PER_LOOK
+            if found.steps and found.error > stage.tolerance:
+                # A truncated problem can be infeasible, and then the potentials run away.
+                # Keep more entries, and venture less far beyond them.
+                daring = max(0.85 * daring, 0.5)
+                if len(found.shares) < 30 * len(self.a):
+                    slack = min(1.3 * slack, _WIDEST * epsilon)
+
+
+def _require_sparse_size(entries: float, m: int, n: int) -> None:
+    if entries > MOST_SPARSE_ENTRIES:
+        raise InputError(
+            f"the {m:,} x {n:,} plan is too spread out for the limit of {MOST_SPARSE_ENTRIES:,} sparse entries: "
+            "sample fewer rows or lower epsilon"
+        )
+
+
+def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Solution:
+    """Solve one problem with positive weights that sum to one. It is fastest with more rows than columns."""
+    solver = _Solver(cost, a, b, schedule)
+    m, n = cost.shape
+    earlier = None
+    for stage in schedule.stages(solver.spread(), solver.full_range):
+        epsilon, reached = stage.epsilon, solver.g.copy()
+        per_row = solver.entries_per_row(_MASS_WIDTH * epsilon)
+        wide = per_row > _SPARSE_ENTRIES_PER_ROW
+        if not wide and earlier is not None:
+            # The potentials move nearly in step with epsilon.
+            solver.g += _EXTRAPOLATION * (reached - earlier)
+        earlier = reached
+        if wide and stage.final:
+            per_row = solver.entries_per_row((solver.exact_width() + _SLACK) * epsilon)
+            too_many = per_row > max(64, n / 8) or 2 * m * per_row > MOST_SPARSE_ENTRIES
+            if too_many and schedule.config.backend == "auto" and isinstance(cost, StoredCost):
+                matrix, *vectors = (torch.from_numpy(array).unsqueeze(0) for array in (cost.matrix, a, b, solver.g))
+                return dense.member(dense.solve_dense(matrix, vectors[0], vectors[1], schedule, vectors[2]), 0, m, n)
+            _require_sparse_size(m * per_row, m, n)
+        elif wide:
+            solver.rough_sinkhorn(epsilon)
+            # Rough passes miss imbalance between tight clusters, which the careful descent must not.
+            if not schedule.careful or 8 * m * per_row > MOST_SPARSE_ENTRIES:
+                continue
+        found = solver.newton(stage)
+
+    plan = SparsePlan(found.ends, found.columns, found.shares, a, n)
+    f = found.row_minima + epsilon * np.log(a / found.row_sums)
+    mass = plan.mass.numpy()
+    total = (f * a).sum() + (solver.g * b).sum() - epsilon * (mass * np.log(mass + 1e-300)).sum()
+    total_and_error = torch.from_numpy(np.array((total, found.error))).unbind()
+    return Solution(plan, torch.from_numpy(f), torch.from_numpy(solver.g), *total_and_error, schedule.iterations)

@@ -1,0 +1,28 @@
+"""Finds the rows that several clouds share, so that their costs are computed once."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+# Sharing pays once the distinct rows are at most this share of all rows.
+_WORTHWHILE = 0.7
+
+
+def common_rows(clouds: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]] | None:
+    """The distinct rows of CPU clouds and each cloud's indices into them, if enough rows repeat."""
+    if len({cloud.dtype for cloud in clouds}) > 1:
+        return None
+    words = [cloud.contiguous().view(torch.int32) for cloud in clouds]
+    mixer = torch.randint(2**30, (words[0].shape[1],), generator=torch.Generator().manual_seed(0)) * 2 + 1
+    hashes = torch.cat([(rows * mixer).sum(1) for rows in words])
+    distinct, inverse = hashes.unique(return_inverse=True)
+    if len(distinct) > _WORTHWHILE * len(hashes):
+        return None
+    indices = list(inverse.split([len(cloud) for cloud in clouds]))
+    union = clouds[0].new_empty(len(distinct), clouds[0].shape[1])
+    for cloud, index in zip(clouds, indices, strict=True):
+        union.index_copy_(0, index, cloud)
+    # Equal hashes almost always mean equal rows; this makes it always.
+    same = all(torch.equal(union.index_select(0, index), cloud) for cloud, index in zip(clouds, indices, strict=True))
+    return (union, indices) if same else None
