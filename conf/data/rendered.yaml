@@ -1,0 +1,2 @@
+title: Rendered data
+rendered: true

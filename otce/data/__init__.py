@@ -1,0 +1,1 @@
+"""Domains from folders, task sampling and the rendered data."""

@@ -1,0 +1,120 @@
+"""Domains: checked images by class, split once into training and test images."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from otce.config.study import DataConfig
+from otce.data.folders import ClassFiles, DomainFiles, find_domains, plain
+from otce.data.images import fingerprint_images
+from otce.data.rendered import rendered_root
+from otce.errors import InputError, listing
+from otce.store.cache import Cache
+from otce.store.keys import digest
+
+
+class Sample(NamedTuple):
+    path: Path
+    fingerprint: str
+
+
+# Each class's images are in a seeded order, so that the first few are a random sample.
+ClassSamples = dict[str, list[Sample]]
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    train: ClassSamples
+    test: ClassSamples  # the same classes in the same order
+    notes: list[str]
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.train)
+
+    def subset(self, classes: list[str], most_images: int | None = None) -> "Domain":
+        train, test = ({name: side[name][:most_images] for name in classes} for side in (self.train, self.test))
+        return Domain(self.name, train, test, self.notes)
+
+
+def flatten(images: ClassSamples) -> tuple[list[Sample], list[int]]:
+    """The samples class by class, and each one's class number."""
+    samples = [sample for group in images.values() for sample in group]
+    return samples, [label for label, group in enumerate(images.values()) for _ in group]
+
+
+def content(images: ClassSamples) -> str:
+    """A digest of the pixels and their grouping into classes."""
+    return digest([[sample.fingerprint for sample in group] for group in images.values()])
+
+
+def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
+    """Read every image once, and name all that cannot be read."""
+    try:
+        if not config.rendered and not config.root:
+            raise InputError(f"set data.root to the folder that holds the domains of {config.title}")
+        root = (
+            Path(config.root).expanduser().absolute()
+            if config.root
+            else rendered_root(config.rendered_images_per_class, cache)
+        )
+        found = find_domains(root, config.domains)
+    except InputError as error:
+        raise InputError(f"{error}. {config.how_to_get}".strip()) from None
+    fingerprints, faults = {}, []
+    for files in found.values():
+        paths = [path for side in (files.train, files.test or {}) for group in side.values() for path in group]
+        known, unreadable = fingerprint_images(files.folder, paths, cache)
+        fingerprints |= known
+        faults += unreadable
+    if faults:
+        raise InputError(f"{len(faults)} images cannot be read; repair or remove them:{listing(faults, 200)}")
+    return [_split(name, files, fingerprints, config.test_fraction, seed) for name, files in found.items()]
+
+
+def _shuffled(files: ClassFiles, fingerprints: dict[Path, str], seed: int) -> ClassSamples:
+    # By name and not by pixels, so that editing a test image moves no other image.
+    return {
+        name: [
+            Sample(path, fingerprints[path])
+            for path in sorted(files[name], key=lambda path: digest(seed, plain(name), plain(path.stem)))
+        ]
+        for name in sorted(files, key=lambda name: (plain(name), name))
+    }
+
+
+def _draw_split(images: ClassSamples, test_fraction: float) -> tuple[ClassSamples, ClassSamples]:
+    """Split each class. Copies of an image stay on one side, even under different classes."""
+    trains: dict[str, bool] = {}
+    for group in images.values():
+        distinct = list(dict.fromkeys(sample.fingerprint for sample in group))
+        count = max(1, math.floor((1 - test_fraction) * len(distinct) + 1e-9))
+        for index, fingerprint in enumerate(distinct):
+            trains.setdefault(fingerprint, index < count)
+    train, test = (
+        {name: [sample for sample in group if trains[sample.fingerprint] == side] for name, group in images.items()}
+        for side in (True, False)
+    )
+    return train, test
+
+
+def _split(name: str, files: DomainFiles, fingerprints: dict[Path, str], test_fraction: float, seed: int) -> Domain:
+    train, notes = _shuffled(files.train, fingerprints, seed), []
+    if files.test is None:
+        train, test = _draw_split(train, test_fraction)
+    else:
+        given = _shuffled(files.test, fingerprints, seed)
+        seen = {sample.fingerprint for sample in flatten(train)[0]}
+        test = {label: [sample for sample in group if sample.fingerprint not in seen] for label, group in given.items()}
+        if copies := len(flatten(given)[0]) - len(flatten(test)[0]):
+            notes.append(f"{name}: left out {copies} test images that are copies of training images.")
+    classes = [label for label in train if train[label] and test.get(label)]
+    if left_out := sorted({*train, *test} - {*classes}):
+        notes.append(f"{name}: left out classes that lack a training or a test image: {', '.join(left_out)}.")
+    if len(classes) < 2:
+        raise InputError(
+            f"domain {name} needs at least two classes with two different images each, and has {len(classes)}"
+        )
+    return Domain(name, train, test, notes).subset(classes)

@@ -1,0 +1,118 @@
+"""Finds domains, classes and image files in the layouts that people keep them in."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from otce.data.images import IMAGE_SUFFIXES
+from otce.errors import InputError
+
+_TRAIN = {"train", "training"}
+_VALIDATION = {"val", "valid", "validation"}
+_TEST = {"test", "testing"}
+
+ClassFiles = dict[str, list[Path]]
+
+
+class DomainFiles(NamedTuple):
+    folder: Path
+    train: ClassFiles
+    test: ClassFiles | None  # None where the folder gives no split
+
+
+def plain(name: str) -> str:
+    """A name without the differences that file systems and typists make."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def match(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` stands for: itself, or the only one that differs just in case."""
+    alike = [other for other in known if plain(other) == plain(name)]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def _images_under(folder: Path) -> list[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if not _is_litter(name)]
+        found += [Path(parent, name) for name in names if not _is_litter(name)]
+    return sorted(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_litter(path.name))
+
+
+def _classes_in(folder: Path) -> ClassFiles:
+    return {child.name: images for child in _subfolders(folder) if (images := _images_under(child))}
+
+
+def _merged(parts: Iterable[ClassFiles], known: Iterable[str] = ()) -> ClassFiles:
+    merged: ClassFiles = {}
+    for part in parts:
+        names = {*known, *merged}
+        for name, images in part.items():
+            merged.setdefault(
+                match(name, (other for other in names if other == name or other not in part)) or name, []
+            ).extend(images)
+    return merged
+
+
+def _read_domain(folder: Path) -> DomainFiles:
+    """`<class>/`, `images/<class>/`, or `train/<class>/` with `val/` and `test/` beside it if given."""
+    classes = _classes_in(folder)
+    if [plain(name) for name in classes] == ["images"]:
+        return _read_domain(folder / next(iter(classes)))._replace(folder=folder)
+    # "train" is also the name of a class in several data sets; a split holds class folders.
+    parts = {name: _classes_in(folder / name) for name in classes if plain(name) in _TRAIN | _VALIDATION | _TEST}
+    train, validation, test = (
+        [part for name, part in parts.items() if part and plain(name) in kind] for kind in (_TRAIN, _VALIDATION, _TEST)
+    )
+    if not train:
+        return DomainFiles(folder, classes, None)
+    stray = [name for name in classes if not parts.get(name)]
+    if stray:
+        raise InputError(
+            f"{folder} holds a train folder of classes, and also {', '.join(stray)}, which is not a split "
+            "with class folders: move it out of the domain"
+        )
+    training = _merged(train + validation if test else train)
+    return DomainFiles(folder, training, _merged(test or validation, training) or None)
+
+
+def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]:
+    """The domains under `root`: those wanted, or every folder that holds class folders of images."""
+    if not root.is_dir():
+        raise InputError(f"data.root {root} is not a folder")
+    folders = {folder.name: folder for folder in _subfolders(root)}
+    if wanted is not None:
+        matches = {name: match(name, folders) for name in wanted}
+        missing = [name for name, found in matches.items() if found is None]
+        if missing:
+            raise InputError(
+                f"data.root {root} lacks the domains {', '.join(missing)}; it holds {', '.join(folders) or 'no folder'}"
+            )
+        folders = {name: folders[found] for name, found in matches.items() if found}
+    domains = {name: _read_domain(folder) for name, folder in folders.items()}
+    unlabelled = [
+        name for name, files in domains.items() if not files.train and (wanted or _images_under(files.folder))
+    ]
+    if unlabelled:
+        raise InputError(
+            f"in data.root {root}, these domains have no class folders with images: {', '.join(unlabelled[:10])}"
+        )
+    domains = {name: files for name, files in domains.items() if files.train}
+    if len(domains) < 2:
+        raise InputError(
+            f"a study needs at least two domains, and data.root {root} gives {', '.join(domains) or 'none'}"
+        )
+    return domains

@@ -1,0 +1,84 @@
+"""Reads an image as a viewer shows it, and fingerprints images by their pixels."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from otce.progress import progress
+from otce.store.cache import Cache
+
+# HEIC is listed so that such photos are reported as unreadable, and not passed over.
+IMAGE_SUFFIXES = frozenset(
+    (
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".pbm",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    )
+)
+
+
+def read_image(path: Path) -> Image.Image:
+    """8-bit RGB, upright, with anything transparent laid on white."""
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow would clip deep grey images, where a viewer scales them.
+        levels = np.asarray(image, np.float32) * (255 if image.mode == "F" else 255 / 65535)
+        if not 0 <= levels.min() <= levels.max() < 255.5:
+            raise ValueError("its grey levels lie outside 0-65535 (integers) or 0-1 (floats); rescale them")
+        image = Image.fromarray(levels.round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _fingerprint(path: Path) -> str | Exception:
+    try:
+        image = read_image(path)
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        return error
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+
+
+def _stamp(path: Path) -> str:
+    """Changes whenever the file does: unlike mtime, ctime cannot be set back."""
+    if not path.exists():
+        return f"{path}:missing"
+    status = path.stat()
+    return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def fingerprint_images(folder: Path, paths: Sequence[Path], cache: Cache) -> tuple[dict[Path, str], list[str]]:
+    """A digest of each image's pixels, and a line on each that cannot be read. Unchanged files are read once."""
+    known = cache.read("images", str(folder)) or {}
+    stamps = {path: _stamp(path) for path in paths}
+    found = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
+    new, faults = [path for path in paths if path not in found], []
+    with ThreadPoolExecutor(8) as pool, progress(f"Checking {folder.name}", len(new), "image") as bar:
+        for path, outcome in zip(new, pool.map(_fingerprint, new), strict=True):
+            if isinstance(outcome, str):
+                found[path] = outcome
+            else:
+                faults.append(f"{path}: {outcome}")
+            bar.update()
+    if new:
+        cache.write("images", str(folder), {stamps[path]: fingerprint for path, fingerprint in found.items()})
+    return found, faults

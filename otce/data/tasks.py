@@ -1,0 +1,55 @@
+"""Draws the source classes and the target tasks. Each draw follows from the seed and its own name."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from otce.config.study import TasksConfig
+from otce.data.domains import Domain
+from otce.data.folders import plain
+from otce.errors import InputError
+from otce.store.keys import derive_seed
+
+
+@dataclass(frozen=True)
+class Task:
+    index: int
+    classes: list[str]
+    auxiliary: bool
+    seed: int
+
+
+def source_classes(domain: Domain, domains: Sequence[Domain], count: int | None, seed: int) -> list[str]:
+    """Random classes to pretrain on, half of them by default. Domains that share classes get the same ones."""
+    if count is None:
+        count = max(2, min(len(other.classes) for other in domains) // 2)
+    _require_classes("pretrain.classes", count, domain)
+    holders = Counter(name for other in domains for name in {plain(name) for name in other.classes})
+    ranked = sorted(domain.classes, key=lambda name: (-holders[plain(name)], derive_seed(seed, "source", plain(name))))
+    return _in_order(ranked[:count], domain)
+
+
+def sample_tasks(domain: Domain, config: TasksConfig, seed: int) -> list[Task]:
+    """Tasks of a uniformly drawn number of random classes. They are independent, so the first are auxiliary."""
+    most = min(config.max_classes or len(domain.classes), len(domain.classes))
+    fewest = config.min_classes or max(2, most // 3)
+    _require_classes("tasks.min_classes", fewest, domain)
+    auxiliary = int(config.auxiliary_fraction * config.count + 0.5)
+    tasks = []
+    for index in range(config.count):
+        own = derive_seed(seed, "task", plain(domain.name), index)
+        size = fewest + own % (most - fewest + 1)
+        ranked = sorted(domain.classes, key=lambda name: derive_seed(own, plain(name)))
+        tasks.append(Task(index, _in_order(ranked[:size], domain), index < auxiliary, own))
+    return tasks
+
+
+def _require_classes(setting: str, count: int, domain: Domain) -> None:
+    if count > len(domain.classes):
+        raise InputError(
+            f"{setting} is {count}, but domain {domain.name} has only {len(domain.classes)} usable classes"
+        )
+
+
+def _in_order(chosen: list[str], domain: Domain) -> list[str]:
+    return sorted(chosen, key=domain.classes.index)

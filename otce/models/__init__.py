@@ -1,0 +1,1 @@
+"""Backbones, saved sources and feature extraction."""

@@ -1,0 +1,51 @@
+"""How an image becomes a model's input. It travels with the weights."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from timm.data import create_transform
+from torch import Tensor
+from torchvision.transforms import functional
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The fields are those of timm's data configuration."""
+
+    size: int
+    crop_pct: float = 1.0
+    crop_mode: str = "squash"
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    std: tuple[float, ...] = (0.5, 0.5, 0.5)
+
+    @cached_property
+    def _transform(self) -> Any:
+        return create_transform(
+            self.size,
+            interpolation=self.interpolation,
+            mean=self.mean,
+            std=self.std,
+            crop_pct=self.crop_pct,
+            crop_mode=self.crop_mode,
+        )
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        return self._transform(image)
+
+    def augmented(self, image: Image.Image, smallest_crop: float, flip: bool, seed: int) -> Tensor:
+        """A random crop of at least `smallest_crop` of the area, mirrored half the time if `flip`."""
+        rng = np.random.default_rng(seed)
+        area, aspect = rng.uniform(smallest_crop, 1), math.exp(rng.uniform(-1, 1) * math.log(4 / 3))
+        shares = min(math.sqrt(area * aspect), 1), min(math.sqrt(area / aspect), 1)
+        left, top = (rng.uniform(0, 1 - share) for share in shares)
+        right, bottom = min(left + shares[0], 1), min(top + shares[1], 1)
+        box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
+        image = image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
+        if flip and rng.random() < 0.5:
+            image = ImageOps.mirror(image)
+        return functional.normalize(functional.to_tensor(image), self.mean, self.std, inplace=True)

@@ -1,0 +1,36 @@
+"""Where models run, and how images reach them."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from otce.config.study import TrainerConfig
+from otce.errors import InputError
+
+
+def find_device(config: TrainerConfig) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if config.accelerator == "auto":
+        return torch.device(next(name for name, present in available.items() if present))
+    if not available[config.accelerator]:
+        raise InputError(f"trainer.accelerator is {config.accelerator}, but torch finds no such device")
+    return torch.device(config.accelerator)
+
+
+def image_loader(images: Dataset[Any], batches: Iterable[list[Any]], config: TrainerConfig) -> DataLoader[Any]:
+    device, workers = find_device(config), config.workers
+    if workers is None:
+        # On a CPU the model itself needs every core.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+        workers = 0 if device.type == "cpu" else min(8, cores - 1)
+    # With a generator of its own, the loader leaves torch's global one, and so dropout, alone.
+    return DataLoader(
+        images,
+        batch_sampler=batches,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),
+    )

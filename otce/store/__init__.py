@@ -1,0 +1,1 @@
+"""Cache keys, atomic writes, locks and format versions."""

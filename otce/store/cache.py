@@ -1,0 +1,66 @@
+"""Work that runs share, keyed by just the inputs that affect it. Damaged entries are made again."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock
+
+from otce.store.files import read_json, replacing, write_json
+from otce.store.keys import digest, file_digest
+
+# Raise this when the same inputs come to give another result.
+CACHE_FORMAT = 1
+_CHECKSUMS = ".checksums.json"
+
+
+class Entry(NamedTuple):
+    path: Path
+    checksums: dict[str, str]
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.root = root / f"v{CACHE_FORMAT}"
+
+    def read(self, kind: str, inputs: Any) -> Any:
+        """The JSON value stored for these inputs, or None."""
+        return _read_checked(self._record(kind, inputs))
+
+    def write(self, kind: str, inputs: Any, value: Any) -> None:
+        _write_checked(self._record(kind, inputs), value)
+
+    def folder(self, kind: str, inputs: Any, build: Callable[[Path], None]) -> Entry:
+        """The folder for these inputs, which `build` fills unless some process has done so."""
+        path = self.root / kind / digest(inputs)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            stored = _read_checked(path / _CHECKSUMS)
+            if stored is not None and stored == _checksums(path):
+                return Entry(path, stored)
+            with replacing(path) as scratch:
+                scratch.mkdir()
+                build(scratch)
+                checksums = _checksums(scratch)
+                _write_checked(scratch / _CHECKSUMS, checksums)
+            return Entry(path, checksums)
+
+    def _record(self, kind: str, inputs: Any) -> Path:
+        key = digest(inputs)
+        return self.root / kind / key[:2] / f"{key}.json"
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def _write_checked(path: Path, value: Any) -> None:
+    write_json(path, {"value": value, "checksum": digest(value)})
+
+
+def _read_checked(path: Path) -> Any:
+    try:
+        record = read_json(path)
+        return record["value"] if record["checksum"] == digest(record["value"]) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,1 @@
+"""Studies: each takes a config and returns tables."""

@@ -1,0 +1,134 @@
+"""The study of the CVPR 2021 paper: how well does each score follow the transfer accuracy?"""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from lightning.pytorch.loggers import Logger
+
+import otce
+from otce.config.study import FEWEST_AUXILIARY_TASKS, TABLE_COLUMNS, StudyConfig
+from otce.data.domains import content, load_domains
+from otce.data.folders import match
+from otce.data.tasks import Task, sample_tasks, source_classes
+from otce.errors import InputError
+from otce.models.backbones import build_backbone
+from otce.models.runtime import find_device
+from otce.store.cache import CACHE_FORMAT, Cache
+from otce.store.keys import digest
+from otce.studies.plugins import load_metrics
+from otce.studies.sources import CachedSource
+from otce.studies.statistics import FEWEST_TASKS, correlation_table, fit_otce
+from otce.studies.transfers import Transfers
+from otce.training.fit import Fitter
+
+log = logging.getLogger(__name__)
+
+# They change where and how fast a study runs, and not what it finds.
+_PLACE_KEYS = ("output_dir", "cache_dir", "trainer", "logger")
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    config: StudyConfig
+    transfers: pd.DataFrame
+    metrics: list[str]
+    correlations: pd.DataFrame
+    sources: dict[str, dict[str, Any]]
+    source_folders: dict[str, Path]
+    tasks: dict[str, list[Task]]
+    image_size: int
+    notes: list[str]
+
+
+class CorrelationStudy:
+    """Making one checks the data and every setting; `run` then does the long work."""
+
+    def __init__(self, config: StudyConfig) -> None:
+        self.config = config
+        self.cache = Cache(Path(config.cache_dir).expanduser().absolute())
+        find_device(config.trainer)
+        self.metrics = load_metrics(config.metrics)
+        domains = load_domains(config.data, config.seed, self.cache)
+        names = [domain.name for domain in domains]
+        if config.source_domain is not None:
+            chosen = match(config.source_domain, names)
+            if chosen is None:
+                raise InputError(f"source_domain {config.source_domain!r} is not one of {', '.join(names)}")
+            names = [chosen]
+        self.sources = [
+            domain.subset(source_classes(domain, domains, config.pretrain.classes, config.seed))
+            for domain in domains
+            if domain.name in names
+        ]
+        self.targets = [
+            domain.subset(domain.classes, config.tasks.max_images_per_class)
+            for domain in domains
+            if [domain.name] != names
+        ]
+        self.tasks = {target.name: sample_tasks(target, config.tasks, config.seed) for target in self.targets}
+        self._require_enough_tasks(len(domains) - 1)
+        self.notes = [note for domain in domains for note in domain.notes]
+        backbone = build_backbone(config.backbone)
+        self.image_size = backbone.preprocessing.size
+        self.initial_weights = backbone.weights_digest() if config.backbone.pretrained else "seeded"
+
+    def _require_enough_tasks(self, targets: int) -> None:
+        config = self.config.tasks
+        auxiliary = targets * sum(task.auxiliary for task in self.tasks[self.targets[0].name])
+        given = (
+            f"tasks.count={config.count} and tasks.auxiliary_fraction={config.auxiliary_fraction:g} give each source"
+        )
+        if config.auxiliary_fraction and auxiliary < FEWEST_AUXILIARY_TASKS:
+            raise InputError(
+                f"{given} {auxiliary} auxiliary tasks, and fitting OTCE needs {FEWEST_AUXILIARY_TASKS}: "
+                "raise either, or set tasks.auxiliary_fraction=0 for the paper's fixed weights"
+            )
+        if (judged := targets * config.count - auxiliary) < FEWEST_TASKS:
+            raise InputError(f"{given} {judged} tasks to judge the metrics on, and a correlation needs {FEWEST_TASKS}")
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that decides the results."""
+        settings = {key: value for key, value in asdict(self.config).items() if key not in _PLACE_KEYS}
+        del settings["data"]["root"]
+        images = [
+            [domain.name, domain.classes, content(domain.train), content(domain.test)]
+            for domain in (*self.sources, *self.targets)
+        ]
+        code = [otce.__version__, CACHE_FORMAT, [metric.key for metric in self.metrics]]
+        return digest(settings, images, self.initial_weights, code)
+
+    def run(self, logger: Logger | None = None) -> StudyResult:
+        config, fitter = self.config, Fitter(self.config.trainer, logger)
+        for note in self.notes:
+            log.warning(note)
+        rows: list[dict[str, Any]] = []
+        sources, folders = {}, {}
+        for number, domain in enumerate(self.sources, 1):
+            log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
+            source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter)
+            folders[domain.name] = source.folder
+            sources[domain.name] = {
+                "classes": domain.classes,
+                "training_images": source.model.provenance["images"],
+                "scored_samples": len(source.model.labels),
+                "test_accuracy": source.accuracy_on(domain),
+            }
+            for target in self.targets:
+                if target.name != domain.name:
+                    log.info("  to %s: %d tasks", target.name, config.tasks.count)
+                    rows += Transfers(source, target, self.tasks[target.name], config).rows(self.metrics)
+
+        transfers = pd.DataFrame(rows)
+        transfers["otce"], models = fit_otce(transfers)
+        for name, model in models.items():
+            sources[name]["otce"] = asdict(model)
+        plugged = [metric.name for metric in self.metrics]
+        transfers, metrics = transfers[[*TABLE_COLUMNS, *plugged]], ["otce", *plugged]
+        correlations = correlation_table(transfers, metrics, config.seed)
+        return StudyResult(
+            config, transfers, metrics, correlations, sources, folders, self.tasks, self.image_size, self.notes
+        )

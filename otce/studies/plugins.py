@@ -1,0 +1,55 @@
+"""Loads the metrics that a config names, and calls them safely."""
+
+import copy
+import inspect
+import math
+import pkgutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from otce.errors import InputError
+from otce.metrics.plugin import MetricFunction, MetricInputs, needs_source_data
+from otce.store.keys import digest, file_digest
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: MetricFunction
+    key: str  # changes when its code does
+
+    def score(self, inputs: MetricInputs, where: str) -> float:
+        if not needs_source_data(self.function):
+            inputs = replace(inputs, source_features=None, source_labels=None, differences=None)
+        try:
+            # A copy, so that a metric that works in place cannot change another's result.
+            value = float(self.function(copy.deepcopy(inputs)))
+        except Exception as error:
+            frame = inspect.trace()[-1]
+            place = f"{frame.filename}:{frame.lineno}"
+            raise InputError(
+                f"metric {self.name} failed on {where}: {type(error).__name__}: {error} ({place})"
+            ) from error
+        if not math.isfinite(value):
+            raise InputError(f"metric {self.name} gave {value} on {where}: a score must be finite")
+        return value
+
+
+def load_metrics(paths: dict[str, str | None]) -> list[Metric]:
+    return [_load(name, path) for name, path in paths.items() if path is not None]
+
+
+def _load(name: str, path: str) -> Metric:
+    try:
+        function = pkgutil.resolve_name(path)
+        module = pkgutil.resolve_name(path.rpartition(":" if ":" in path else ".")[0])
+    except Exception as error:  # Importing runs the user's code.
+        raise InputError(f"metrics.{name}: cannot import {path!r} as module.function: {error}") from error
+    if not callable(function):
+        raise InputError(f"metrics.{name}: {path} is not a function")
+    files = set()
+    for owner in (inspect.getmodule(module), inspect.getmodule(function)):
+        if owner is not None and getattr(owner, "__file__", None):
+            file = Path(str(owner.__file__))
+            files |= {file, *file.parent.glob("*.py")}
+    return Metric(name, function, digest(path, sorted(file_digest(file) for file in files)))

@@ -1,0 +1,95 @@
+"""What is rebuilt from the table of transfers: the fitted OTCE, and correlations with intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from otce.metrics.fitted import OTCE
+from otce.store.keys import derive_seed
+
+FEWEST_TASKS = 3
+RESAMPLES = 2000
+_POINT_ESTIMATES = {"pearson": stats.pearsonr, "spearman": stats.spearmanr, "kendall": stats.kendalltau}
+STATISTICS = tuple(_POINT_ESTIMATES)
+
+Floats = NDArray[np.float64]
+
+
+def fit_otce(transfers: pd.DataFrame) -> tuple["pd.Series[float]", dict[str, OTCE]]:
+    """Each transfer's OTCE score and each source's model, fitted on its auxiliary tasks if it has any."""
+    scores, models = pd.Series(np.nan, transfers.index), {}
+    for source, rows in transfers.groupby("source", sort=False):
+        known = rows[rows["auxiliary"]]
+        model = (
+            OTCE.fit(known["domain_difference"], known["task_difference"], known["accuracy"]) if len(known) else OTCE()
+        )
+        scores[rows.index] = model.predict(rows["domain_difference"], rows["task_difference"]).numpy()
+        models[str(source)] = model
+    return scores, models
+
+
+def correlation_table(transfers: pd.DataFrame, metrics: Sequence[str], seed: int) -> pd.DataFrame:
+    """Each metric against accuracy on the tasks that are not auxiliary, with 95% bootstrap intervals.
+
+    One row for each source, metric and target domain; the pooled rows have no target.
+    """
+    records = []
+    for source, rows in transfers[~transfers["auxiliary"]].groupby("source", sort=False):
+        targets = dict(list(rows.groupby("target", sort=False)))
+        # Resampling within each target keeps the design's share of tasks from each.
+        counts = {
+            target: np.random.default_rng(derive_seed(seed, "bootstrap", target)).multinomial(
+                len(own), np.full(len(own), 1 / len(own)), RESAMPLES
+            )
+            for target, own in targets.items()
+        }
+        scopes: list[tuple[Any, pd.DataFrame, Any]] = [
+            (None, pd.concat(targets.values()), np.hstack(list(counts.values())))
+        ]
+        scopes += [(target, own, counts[target]) for target, own in targets.items()]
+        for target, own, weights in scopes:
+            for metric in metrics:
+                found = _correlations(
+                    own[metric].to_numpy(float), own["accuracy"].to_numpy(float), weights.astype(float)
+                )
+                records.append({"source": source, "target": target, "metric": metric, "tasks": len(own), **found})
+    return pd.DataFrame(records)
+
+
+def _correlations(score: Floats, accuracy: Floats, counts: Floats) -> dict[str, float]:
+    found = {f"{name}{part}": np.nan for name in STATISTICS for part in ("", "_low", "_high")} | {"p_value": np.nan}
+    if len(score) < FEWEST_TASKS or any(np.ptp(values) <= 1e-12 * np.abs(values).max() for values in (score, accuracy)):
+        return found
+    found["p_value"] = stats.pearsonr(score, accuracy).pvalue
+    for name, resampled in resampled_correlations(score, accuracy, counts).items():
+        found[name] = _POINT_ESTIMATES[name](score, accuracy).statistic
+        found[f"{name}_low"], found[f"{name}_high"] = np.percentile(resampled[np.isfinite(resampled)], [2.5, 97.5])
+    return found
+
+
+def resampled_correlations(x: Floats, y: Floats, counts: Floats) -> dict[str, Floats]:
+    """The statistics of each resample, given as how often it holds each point: matrix products, no loop."""
+    x_order, y_order = (np.sign(values[:, None] - values) for values in (x, y))
+    # A point's mid-rank, up to scale, is the number of points under it minus the number over it.
+    x_ranks, y_ranks = counts @ x_order.T, counts @ y_order.T
+
+    def pairs(agreement: Floats) -> Floats:
+        return ((counts @ agreement) * counts).sum(1)
+
+    def pearson(left: Floats, right: Floats) -> Floats:
+        left, right = (values - (counts * values).sum(1, keepdims=True) / len(x) for values in (left, right))
+        return (counts * left * right).sum(1) / np.sqrt((counts * left**2).sum(1) * (counts * right**2).sum(1))
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kendall = pairs(x_order * y_order) / np.sqrt(pairs(x_order**2) * pairs(y_order**2))
+        # A resample without two different values on each side has no correlation.
+        defined = np.isfinite(kendall)
+        return {
+            "pearson": np.where(defined, pearson(x, y), np.nan),
+            "spearman": pearson(x_ranks, y_ranks),
+            "kendall": kendall,
+        }

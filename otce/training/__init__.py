@@ -1,0 +1,1 @@
+"""Lightning modules: pretraining a source, and retraining heads."""

@@ -1,0 +1,184 @@
+"""Retrains the linear heads of many tasks on frozen features, in one fit.
+
+Each head has its own scaling, batches and momentum, so it ends as it would alone. Tasks of a
+similar size are stacked, and a step for the stack is two batched matrix products.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+
+from otce.config.study import HeadConfig
+from otce.models.runtime import find_device
+from otce.training.fit import Fitter
+
+# Values in a stack's mini-batch and weights: a CPU is fastest while they stay in its cache.
+_STACK_VALUES = {"cpu": 2**21}
+_GPU_STACK_VALUES = 2**27
+_ABSENT_CLASS_BIAS = -1e4
+
+
+class HeadTask(NamedTuple):
+    rows: Tensor  # indices into the shared features
+    labels: Tensor  # from 0 to classes - 1
+    classes: int
+    seed: int
+
+
+class Head(NamedTuple):
+    mean: Tensor
+    weight: Tensor  # (classes, width)
+    bias: Tensor
+
+    def evaluate(self, features: Tensor, labels: Tensor) -> tuple[float, float]:
+        """The accuracy and the mean log-likelihood."""
+        logits = torch.addmm(self.bias, features - self.mean, self.weight.T)
+        return int((logits.argmax(1) == labels).sum()) / len(labels), -float(cross_entropy(logits, labels))
+
+
+def standardisation(features: Tensor) -> tuple[Tensor, float]:
+    """The mean and the factor that give rows a mean square length of one.
+
+    That bounds the loss's curvature, so one learning rate serves features of any scale.
+    """
+    mean = features.mean(0)
+    spread = float(torch.linalg.vector_norm(features - mean, dtype=torch.float64)) / math.sqrt(len(features))
+    return mean, 1 / spread if spread > 0 else 1.0
+
+
+def learning_rate(config: HeadConfig, epoch: int) -> float:
+    return config.learning_rate * (1 + math.cos(math.pi * epoch / config.epochs)) / 2
+
+
+class _Stack(nn.Module):
+    """The heads of several tasks, padded to the most classes."""
+
+    means: Tensor
+    scales: Tensor
+    weight: Tensor
+    bias: Tensor
+    weight_velocity: Tensor
+    bias_velocity: Tensor
+
+    def __init__(self, features: Tensor, tasks: Sequence[HeadTask]) -> None:
+        super().__init__()
+        self.classes = [task.classes for task in tasks]
+        means, scales = zip(*(standardisation(features[task.rows]) for task in tasks), strict=True)
+        absent = torch.arange(max(self.classes)) >= torch.tensor(self.classes).unsqueeze(1)
+        self.register_buffer("means", torch.stack(means).unsqueeze(1))
+        self.register_buffer("scales", torch.tensor(scales).view(-1, 1, 1))
+        self.register_buffer("weight", torch.zeros(*absent.shape, features.shape[1]))
+        self.register_buffer("bias", _ABSENT_CLASS_BIAS * absent.unsqueeze(2))
+        self.register_buffer("weight_velocity", torch.zeros_like(self.weight))
+        self.register_buffer("bias_velocity", torch.zeros_like(self.bias))
+
+    def step(self, inputs: Tensor, labels: Tensor, shares: Tensor, rate: float, config: HeadConfig) -> Tensor:
+        """One SGD step on inputs (tasks, batch, width), which are overwritten. The others are (tasks, 1, batch)."""
+        inputs.sub_(self.means)
+        # Scaling the logits and the errors is much less work than scaling the inputs.
+        errors = torch.addcmul(self.bias, self.weight @ inputs.mT, self.scales).softmax(1)
+        likelihoods = errors.gather(1, labels)
+        errors.scatter_(1, labels, likelihoods - 1).mul_(shares)
+        self.bias_velocity.mul_(config.momentum).add_(errors.sum(2, keepdim=True))
+        self.weight_velocity.baddbmm_(errors.mul_(self.scales), inputs, beta=config.momentum)
+        self.weight_velocity.add_(self.weight, alpha=config.weight_decay)
+        self.weight.sub_(self.weight_velocity, alpha=rate)
+        self.bias.sub_(self.bias_velocity, alpha=rate)
+        return likelihoods
+
+    def heads(self) -> Iterator[Head]:
+        for index, classes in enumerate(self.classes):
+            yield Head(
+                self.means[index, 0], self.weight[index, :classes] * self.scales[index], self.bias[index, :classes, 0]
+            )
+
+
+class _Epochs:
+    """For each stack, one epoch's rows, labels and loss shares, each (batches, tasks, 1, batch)."""
+
+    def __init__(self, stacks: Sequence[Sequence[HeadTask]], batches: int) -> None:
+        self.stacks, self.batches = stacks, batches
+        self.generators = [[torch.Generator().manual_seed(task.seed) for task in tasks] for tasks in stacks]
+
+    def __len__(self) -> int:
+        return len(self.stacks)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        for tasks, generators in zip(self.stacks, self.generators, strict=True):
+            counts = torch.tensor([[len(task.rows)] for task in tasks])
+            length = math.ceil(int(counts.max()) / self.batches) * self.batches
+            orders = [
+                torch.randperm(len(task.rows), generator=own) for task, own in zip(tasks, generators, strict=True)
+            ]
+            rows, labels = (
+                nn.functional.pad(
+                    pad_sequence(
+                        [task[field][order] for task, order in zip(tasks, orders, strict=True)], batch_first=True
+                    ),
+                    (0, length - int(counts.max())),
+                )
+                for field in (0, 1)
+            )
+            shares = (torch.arange(length) < counts) * (self.batches / counts)
+            # Dealing the shuffled rows out in turn makes a task's batches independent of the padding.
+            yield tuple(
+                part.view(len(tasks), 1, -1, self.batches).permute(3, 0, 1, 2).contiguous()
+                for part in (rows, labels, shares)
+            )
+
+
+class RetrainHeadsModule(LightningModule):
+    """A training step is one epoch of one stack."""
+
+    features: Tensor
+
+    def __init__(self, features: Tensor, stacks: Sequence[Sequence[HeadTask]], config: HeadConfig) -> None:
+        super().__init__()
+        # The gradient has a closed form, and autograd would cost more than the step.
+        self.automatic_optimization = False
+        self.config = config
+        self.register_buffer("features", features)
+        self.stacks = [_Stack(features, tasks) for tasks in stacks]
+        self.registered = nn.ModuleList(self.stacks)
+
+    @torch.no_grad()
+    def training_step(self, epoch: tuple[Tensor, Tensor, Tensor], index: int) -> Tensor:
+        rows, labels, shares = epoch
+        rate = learning_rate(self.config, self.current_epoch)
+        inputs = self.features.new_empty(rows.shape[1], rows.shape[3], self.features.shape[1])
+        likelihoods = []
+        for batch in range(len(rows)):
+            torch.index_select(self.features, 0, rows[batch].flatten(), out=inputs.flatten(0, 1))
+            likelihoods.append(self.stacks[index].step(inputs, labels[batch], shares[batch], rate, self.config))
+        return -(torch.stack(likelihoods).clamp_min(1e-30).log() * shares).sum() / shares.sum()
+
+    def configure_optimizers(self) -> None:
+        return None
+
+
+def retrain_heads(
+    features: Tensor, tasks: Sequence[HeadTask], config: HeadConfig, fitter: Fitter, name: str = "heads"
+) -> list[Head]:
+    """One head for each task, by SGD with momentum on the cross entropy with weight decay."""
+    budget = _STACK_VALUES.get(find_device(fitter.config).type, _GPU_STACK_VALUES)
+    order = sorted(range(len(tasks)), key=lambda index: -len(tasks[index].rows))
+    stacks: list[list[HeadTask]] = []
+    room = 0
+    for task in (tasks[index] for index in order):
+        if not room:
+            values = (len(task.rows) // config.batches_per_epoch + 2 * task.classes) * features.shape[1]
+            # An even count keeps two threads equally busy.
+            room = max(2, budget // values // 2 * 2)
+            stacks.append([])
+        stacks[-1].append(task)
+        room -= 1
+    module = RetrainHeadsModule(features.float(), stacks, config)
+    fitter.fit(module, _Epochs(stacks, config.batches_per_epoch), config.epochs, name)
+    heads = dict(zip(order, (head for stack in module.stacks for head in stack.heads()), strict=True))
+    return [heads[index] for index in range(len(tasks))]
