@@ -45,7 +45,7 @@ class DataConfig:
 
 @dataclass
 class BackboneConfig:
-    name: str = "conv4"
+    name: str = "???"  # OmegaConf's mark for a value that must be given
     pretrained: bool = False
     image_size: int | None = None
 

@@ -63,7 +63,8 @@ def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
         found = find_domains(root, config.domains)
     except InputError as error:
         raise InputError(f"{error}. {config.how_to_get}".strip()) from None
-    fingerprints, faults = {}, []
+    fingerprints: dict[Path, str] = {}
+    faults = []
     for files in found.values():
         paths = [path for side in (files.train, files.test or {}) for group in side.values() for path in group]
         known, unreadable = fingerprint_images(files.folder, paths, cache)

@@ -67,11 +67,11 @@ def _merged(parts: Iterable[ClassFiles], known: Iterable[str] = ()) -> ClassFile
     return merged
 
 
-def _read_domain(folder: Path) -> DomainFiles:
+def read_domain(folder: Path) -> DomainFiles:
     """`<class>/`, `images/<class>/`, or `train/<class>/` with `val/` and `test/` beside it if given."""
     classes = _classes_in(folder)
     if [plain(name) for name in classes] == ["images"]:
-        return _read_domain(folder / next(iter(classes)))._replace(folder=folder)
+        return read_domain(folder / next(iter(classes)))._replace(folder=folder)
     # "train" is also the name of a class in several data sets; a split holds class folders.
     parts = {name: _classes_in(folder / name) for name in classes if plain(name) in _TRAIN | _VALIDATION | _TEST}
     train, validation, test = (
@@ -102,7 +102,7 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
                 f"data.root {root} lacks the domains {', '.join(missing)}; it holds {', '.join(folders) or 'no folder'}"
             )
         folders = {name: folders[found] for name, found in matches.items() if found}
-    domains = {name: _read_domain(folder) for name, folder in folders.items()}
+    domains = {name: read_domain(folder) for name, folder in folders.items()}
     unlabelled = [
         name for name, files in domains.items() if not files.train and (wanted or _images_under(files.folder))
     ]

@@ -44,6 +44,17 @@ class FOTCE(Metric):
         for name in ("zs", "ys", "zt", "yt"):
             self.add_state(name, default=[], dist_reduce_fx="cat")
 
+    def forward(self, zs: Any = None, ys: Any = None, zt: Any = None, yt: Any = None) -> Tensor:
+        """Keep the batch and score it alone. The base class would drop earlier batches if that failed."""
+        if zs is None or zt is None:
+            raise InputError("scoring a batch needs both sides; call update to add one side")
+        with torch.no_grad():
+            score = -task_difference(zs, ys, zt, yt, self.solver)
+        self.update(zs, ys, zt, yt)
+        # Lightning's `self.log(name, metric)` reads the step's value from here.
+        self._forward_cache = score  # type: ignore[assignment]
+        return score
+
     def update(self, zs: Any = None, ys: Any = None, zt: Any = None, yt: Any = None) -> None:
         # Both sides are checked before either is kept.
         batches = {}

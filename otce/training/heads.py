@@ -12,7 +12,6 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pad_sequence
 
 from otce.config.study import HeadConfig
 from otce.models.runtime import find_device
@@ -113,18 +112,10 @@ class _Epochs:
         for tasks, generators in zip(self.stacks, self.generators, strict=True):
             counts = torch.tensor([[len(task.rows)] for task in tasks])
             length = math.ceil(int(counts.max()) / self.batches) * self.batches
-            orders = [
-                torch.randperm(len(task.rows), generator=own) for task, own in zip(tasks, generators, strict=True)
-            ]
-            rows, labels = (
-                nn.functional.pad(
-                    pad_sequence(
-                        [task[field][order] for task, order in zip(tasks, orders, strict=True)], batch_first=True
-                    ),
-                    (0, length - int(counts.max())),
-                )
-                for field in (0, 1)
-            )
+            rows, labels = torch.zeros(2, len(tasks), length, dtype=torch.int64)
+            for index, (task, generator) in enumerate(zip(tasks, generators, strict=True)):
+                order = torch.randperm(len(task.rows), generator=generator)
+                rows[index, : len(order)], labels[index, : len(order)] = task.rows[order], task.labels[order]
             shares = (torch.arange(length) < counts) * (self.batches / counts)
             # Dealing the shuffled rows out in turn makes a task's batches independent of the padding.
             yield tuple(

@@ -30,7 +30,7 @@ class PretrainModule(LightningModule):
 
     def __init__(self, source: Source, config: PretrainConfig, steps: int) -> None:
         super().__init__()
-        self.source = source.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.source = source.to(memory_format=torch.channels_last)
         self.config, self.steps = config, steps
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:

@@ -20,7 +20,7 @@ def as_finite_tensor(name: str, values: Any) -> Tensor:
         if array.dtype.kind not in "fiub":
             raise InputError(f"{name} must hold real numbers, got {array.dtype}")
         narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
-        values = torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, "CW"))
+        values = torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, ["C", "W"]))
     tensor: Tensor = values
     if tensor.is_complex():
         raise InputError(f"{name} must hold real numbers, got {tensor.dtype}")
@@ -41,4 +41,4 @@ def is_problem_list(values: Any) -> bool:
     first = values[0]
     if hasattr(first, "ndim"):
         return bool(first.ndim >= 2)
-    return isinstance(first, list | tuple) and bool(first) and hasattr(first[0], "__len__")
+    return isinstance(first, list | tuple) and bool(first) and np.ndim(first[0]) > 0

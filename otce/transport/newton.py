@@ -76,7 +76,7 @@ def _coupled_rows(
         elif count > first:
             top = first
             for k in range(first, count):
-                top = k if values[k] > values[top] else top
+                top = np.uint64(k) if values[k] > values[top] else top
             values[first], values[top] = values[top], values[first]
             kept_columns[first], kept_columns[top] = kept_columns[top], kept_columns[first]
             row += 1
@@ -97,7 +97,8 @@ def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) ->
             continue
         hubs[k], weights[k] = columns[top], values[top] * values[k]
         # Sorting by the binary exponent is close enough, and takes linear time.
-        bucket = min(max(1023 - (np.float64(weights[k]).view(np.int64) >> 52), 0), _BUCKETS - 1)
+        exponent = int(np.float64(weights[k]).view(np.int64) >> 52) - 1023
+        bucket = min(max(-exponent, 0), _BUCKETS - 1)
         following[k], heads[bucket] = heads[bucket], k
 
     component = np.empty(n, np.uint32)
@@ -127,7 +128,7 @@ def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) ->
         leaf = start
         while degree[leaf] == 1:
             k = edge_xor[leaf]
-            parent = np.int64(hubs[k] ^ columns[k]) ^ leaf
+            parent = int(np.int64(hubs[k] ^ columns[k])) ^ leaf
             leaves[count], parents[count], ties[count] = leaf, parent, weights[k]
             count += 1
             degree[leaf] = 0

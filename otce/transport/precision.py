@@ -27,7 +27,8 @@ def working_device(given: torch.device) -> torch.device:
 @contextmanager
 def exact_products(device: torch.device) -> Iterator[None]:
     """Switch off autocast and TF32 or bfloat16 matrix products, and put them back afterwards."""
-    matmul: Any = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
+    library: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    matmul = library.matmul
     with ExitStack() as stack:
         if torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))

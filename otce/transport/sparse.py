@@ -199,5 +199,5 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
     f = found.row_minima + epsilon * np.log(a / found.row_sums)
     mass = plan.mass.numpy()
     total = (f * a).sum() + (solver.g * b).sum() - epsilon * (mass * np.log(mass + 1e-300)).sum()
-    total_and_error = torch.from_numpy(np.array((total, found.error))).unbind()
-    return Solution(plan, torch.from_numpy(f), torch.from_numpy(solver.g), *total_and_error, schedule.iterations)
+    values = (torch.from_numpy(np.asarray(value)) for value in (f, solver.g, total, found.error))
+    return Solution._make((plan, *values, schedule.iterations))

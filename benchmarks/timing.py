@@ -1,0 +1,39 @@
+"""Clocks and table rows."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def timed(call: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def median_seconds(call: Callable[[], object], seconds: float = 2.0) -> float:
+    """The median of as many calls as fit in `seconds`, and at least three. Warm `call` up first."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        times.append(timed(call)[0])
+    return statistics.median(times)
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.1f} s"
+        if seconds >= 1
+        else f"{1e3 * seconds:.{0 if seconds >= 0.1 else 1 if seconds >= 0.003 else 2}f} ms"
+    )
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))

@@ -1,0 +1,118 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from otce.cli.launch import CONF
+from otce.cli.overrides import prepare
+from otce.config.study import StudyConfig
+from otce.errors import InputError
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, cwd, **environment):
+    environment = os.environ | {"OTCE_CACHE_DIR": str(cwd / "cache"), "PYTHONPATH": str(ROOT)} | environment
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def test_the_demo_runs_from_a_wheel_and_accuracies_spread(tmp_path):
+    shutil.copytree(ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "outputs", "build", "*.egg-info"))
+    built = python("-m", "build", "--wheel", "--no-isolation", "--outdir", ".", "clone", cwd=tmp_path)
+    assert built.returncode == 0, built.stderr
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    program = """
+from importlib.metadata import entry_points
+import otce
+assert "site" in otce.__file__
+entry_points(group="console_scripts")["otce-train"].load()()
+"""
+    # Slurm's variables must not make Lightning look for other ranks.
+    done = python("-c", program, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"), SLURM_NTASKS="4")
+    assert done.returncode == 0, done.stderr
+    (out,) = (tmp_path / "outputs").iterdir()
+    assert pd.read_csv(out / "transfers.csv")["accuracy"].std() > 0.03
+    assert json.loads((out / "summary.json").read_text())["mean_pearson"]["otce"] > 0.5
+    assert "rendered data" in (out / "report.html").read_text()
+
+
+def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
+    write_domains(tmp_path / "vélo (1)")
+    (tmp_path / "mine.py").write_text("def rows(inputs):\n    return len(inputs.target_labels)\n")
+    tiny = [
+        "backbone=lenet",
+        "pretrain.epochs=1",
+        "head.epochs=2",
+        "tasks.count=30",
+        "metrics.rows=mine.rows",
+        "metrics.nce=null",
+    ]
+    done = python(
+        ROOT / "train.py", "-m", "data.root=vélo (1)", "output_dir=a=b", "source_domain=art,photo", *tiny, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    table = pd.concat(map(pd.read_csv, (tmp_path / "a=b").glob("folder-*/transfers.csv")))
+    assert table["source"].value_counts().to_dict() == {"art": 30, "photo": 30}
+    assert (table["rows"] == table["target_samples"]).all()
+    assert "nce" not in table
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["solver.epsilom=1"], "did you mean solver.epsilon"),
+        (["+solver.typo=1"], "no setting solver.typo"),
+        (["epsilon=1"], "did you mean solver.epsilon"),
+        (["tasks.count=many"], "tasks.count"),
+        (["tasks.count=0"], "tasks.count must be"),
+        (["experiment=nothing"], "office31_standard"),
+        (["experiment=office31_standard"], "set data.root"),
+    ],
+)
+def test_errors_are_short(arguments, message, tmp_path):
+    done = python(ROOT / "train.py", *arguments, cwd=tmp_path)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "outputs").exists()
+
+
+@pytest.mark.parametrize("path", ["~/x", "vélo/x", "run (1)/x", "a=b", "a,b", "it's", "C:\\data\\", "2024", "[x]"])
+def test_paths_pass_hydras_grammar(path):
+    (override,) = OverridesParser.create().parse_overrides(prepare([f"data.root={path}"], StudyConfig, CONF))
+    assert override.value().text == path
+
+
+def test_a_shadowed_config_is_refused(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/demo.yaml").touch()
+    with pytest.raises(InputError, match="would be ignored"):
+        prepare([f"--config-dir={tmp_path}"], StudyConfig, CONF)
+
+
+@pytest.mark.parametrize(
+    ("program", "absent"),
+    [
+        ("import otce; otce.f_otce([[0.0]], [0], [[1.0]], [0]); otce.FOTCE()", "lightning hydra timm wandb pandas"),
+        ("import otce, otce.cli.train", "torch numpy"),
+    ],
+)
+def test_imports_stay_light(program, absent, tmp_path):
+    done = python("-c", f"{program}; import sys; print(*sys.modules)", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert not set(absent.split()) & set(done.stdout.split())
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_the_examples_in_the_docs_run(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+from problems import features
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from benchmarks.heads import own_trainer, plain_loop
+from otce.config.study import HeadConfig, TrainerConfig
+from otce.training import heads
+from otce.training.fit import Fitter
+from otce.training.heads import HeadTask, retrain_heads
+
+FITTER = Fitter(TrainerConfig(accelerator="cpu"))
+INPUTS, LABELS = map(torch.tensor, features(400, 1, width=24)[:2])
+
+
+def task(classes, most=400):
+    rows = (classes > LABELS).nonzero()[:most, 0]
+    return HeadTask(rows, LABELS[rows], classes, seed=classes)
+
+
+@pytest.mark.parametrize("stack_values", [1, 2**21])
+def test_each_head_ends_as_it_would_alone(stack_values, monkeypatch):
+    monkeypatch.setitem(heads._STACK_VALUES, "cpu", stack_values)
+    tasks, config = [task(3), task(6), task(2, most=9), task(5, most=90), task(4)], HeadConfig(epochs=15)
+    together = retrain_heads(INPUTS, tasks, config, FITTER)
+    alone = [own_trainer(INPUTS, tasks[0], config), *(plain_loop(INPUTS, one, config) for one in tasks[1:])]
+    torch.testing.assert_close(together, alone, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-4, 0), (1e4, 0), (1, 1000)])
+@pytest.mark.parametrize(("classes", "width"), [(6, 24), (2, 1)])
+def test_heads_reach_the_optimum_at_any_scale(scale, offset, classes, width):
+    one = task(classes)
+    x, y = INPUTS[one.rows, :width].double().numpy(), one.labels.numpy()
+    x = (x - x.mean(0)) / np.sqrt(x.var(0).sum())
+
+    def log_likelihood(flat):
+        return log_softmax(x @ flat[classes:].reshape(width, classes) + flat[:classes], axis=1)[
+            np.arange(len(y)), y
+        ].mean()
+
+    best = minimize(
+        lambda flat: 5e-5 * flat[classes:] @ flat[classes:] - log_likelihood(flat), np.zeros((width + 1) * classes)
+    ).x
+    inputs = INPUTS[:, :width] * scale + offset
+    (head,) = retrain_heads(inputs, [one], HeadConfig(), FITTER)
+    assert head.evaluate(inputs[one.rows], one.labels)[1] == pytest.approx(log_likelihood(best), abs=3e-3)

@@ -1,0 +1,225 @@
+import json
+import re
+import shutil
+
+import hydra
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image, ImageOps
+from problems import oracle_differences
+
+import otce
+from otce.cli.launch import CONF, typed
+from otce.cli.train import train
+from otce.config.study import StudyConfig
+from otce.data.domains import flatten
+from otce.models import features
+from otce.studies import sources, transfers
+from otce.studies.correlation import CorrelationStudy
+
+TINY = [
+    "tasks.count=8",
+    "tasks.min_classes=2",
+    "tasks.auxiliary_fraction=0.4",
+    "pretrain.classes=3",
+    "pretrain.epochs=2",
+    "head.epochs=10",
+    "backbone=conv4",
+    "trainer=cpu",
+]
+SCORES = ["domain_difference", "task_difference", "f_otce", "leep", "nce", "h_score"]
+
+
+def configure(folder, *overrides, experiment="folder"):
+    places = [f"cache_dir={folder}/cache"] + ([] if experiment == "demo" else [f"data.root={folder}/data"])
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(hydra.compose("train", [f"experiment={experiment}", *places, *TINY, *overrides]), StudyConfig)
+
+
+def run(folder, *overrides):
+    return CorrelationStudy(configure(folder, *overrides)).run().transfers
+
+
+def forbid(monkeypatch, module, name):
+    monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail(f"{name} ran"))
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory, write_domains):
+    folder = tmp_path_factory.mktemp("study")
+    write_domains(folder / "data", ("art", "photo", "sketch"))
+    return folder, run(folder)
+
+
+@pytest.fixture
+def finished(first_run, tmp_path):
+    """A copy of a finished study's images and cache, and its table."""
+    shutil.copytree(first_run[0], tmp_path, dirs_exist_ok=True)
+    return tmp_path, first_run[1]
+
+
+@otce.source_free
+def class_count(inputs):
+    assert inputs.source_features is None
+    inputs.target_features.zero_()
+    return len(inputs.target_labels.unique())
+
+
+def source_count(inputs):
+    return len(inputs.source_features)
+
+
+def not_a_number(_inputs):
+    return float("nan")
+
+
+def test_scores_are_those_of_the_saved_source_on_the_training_images(finished):
+    study = CorrelationStudy(configure(finished[0]))
+    result = study.run()
+    row = result.transfers.query("source == 'art' and target == 'photo' and task == 5").iloc[0]
+    source = otce.load_source(result.source_folders["art"])
+    samples, labels = flatten(study.targets[1].subset(result.tasks["photo"][5].classes).train)
+    with torch.no_grad():
+        embedded = source.backbone(torch.stack([source.preprocessing(Image.open(sample.path)) for sample in samples]))
+        probabilities = source.head(embedded).softmax(1)
+    domain, task = oracle_differences(source.features, source.labels.numpy(), embedded, np.array(labels))
+    baselines = [
+        otce.leep(probabilities, labels),
+        otce.nce(probabilities.argmax(1), labels),
+        otce.h_score(embedded, labels),
+    ]
+    assert row[SCORES].tolist() == pytest.approx([domain, task, -task, *map(float, baselines)], abs=1e-3)
+
+
+def test_every_source_gets_the_same_tasks(first_run):
+    table = first_run[1]
+    assert len(table) == 3 * 2 * 8
+    assert (table.groupby(["target", "task"])[["classes", "auxiliary", "test_samples"]].nunique() == 1).all(axis=None)
+
+
+def test_each_image_passes_through_each_source_once(tmp_path, write_domains, monkeypatch):
+    write_domains(tmp_path / "data")
+    seen, read = [], features.read_image
+    monkeypatch.setattr(features, "read_image", lambda path: seen.append(path) or read(path))
+    run(tmp_path, "source_domain=art")
+    assert len(seen) == len(set(seen)) == 3 * 10 + 6 * 10
+
+
+def test_a_new_metric_trains_nothing(finished, monkeypatch):
+    folder, before = finished
+    for module, name in [
+        (sources, "pretrain_source"),
+        (features, "extract_features"),
+        (transfers, "retrain_heads"),
+        (transfers, "differences"),
+    ]:
+        forbid(monkeypatch, module, name)
+    after = run(folder, "+metrics.count=test_study.class_count", "+metrics.rows=test_study.source_count")
+    pd.testing.assert_frame_equal(after[before.columns], before)
+    assert (after["count"] == after["classes"]).all()
+    assert (after["rows"] == after["source_samples"]).all()
+
+
+def test_a_new_epsilon_only_solves_again(finished, monkeypatch):
+    folder, before = finished
+    forbid(monkeypatch, transfers, "retrain_heads")
+    after = run(folder, "solver.epsilon=5")
+    assert after["accuracy"].equals(before["accuracy"])
+    assert (after["f_otce"] < before["f_otce"]).all()
+
+
+def test_one_source_from_scratch_gives_its_rows_of_the_whole(finished):
+    folder, whole = finished
+    shutil.rmtree(folder / "cache")
+    pd.testing.assert_frame_equal(
+        run(folder, "source_domain=photo"), whole[whole["source"] == "photo"].reset_index(drop=True)
+    )
+
+
+def test_changing_the_test_images_moves_no_score(finished):
+    folder, before = finished
+    for domain in CorrelationStudy(configure(folder)).targets:
+        for sample in flatten(domain.test)[0]:
+            ImageOps.invert(Image.open(sample.path)).save(sample.path)
+    shutil.rmtree(folder / "cache")
+    after = run(folder)
+    pd.testing.assert_frame_equal(after[SCORES], before[SCORES])
+    assert after["accuracy"].mean() < before["accuracy"].mean()
+
+
+def test_a_changed_training_image_misses_the_cache(finished):
+    folder, before = finished
+    sample = flatten(CorrelationStudy(configure(folder)).sources[0].train)[0][0]
+    Image.new("RGB", (16, 16), "red").save(sample.path)
+    moved = run(folder)["domain_difference"] != before["domain_difference"]
+    assert moved[before["source"] == "art"].all()
+    assert not moved[(before["source"] != "art") & (before["target"] != "art")].any()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("source_domain=clay", "not one of art, photo, sketch"),
+        ("tasks.auxiliary_fraction=0.1", "fitting OTCE needs 3"),
+        ("tasks.auxiliary_fraction=0.95", "a correlation needs 3"),
+        ("pretrain.classes=9", "only 6 usable classes"),
+        ("+metrics.mine=nowhere.score", "cannot import"),
+        ("+metrics.accuracy=test_study.source_count", "not yet a column"),
+        ("+solver.typo=1", "typo"),
+        ("solver.epsilon=-1", "epsilon must be"),
+        ("backbone=timm", "backbone.name"),
+    ],
+)
+def test_bad_settings_are_named_before_any_training(first_run, override, message):
+    with pytest.raises(otce.InputError, match=message):
+        CorrelationStudy(configure(first_run[0], override))
+
+
+def test_a_bad_score_is_named(finished):
+    with pytest.raises(otce.InputError, match="metric mine gave nan on art to photo"):
+        run(finished[0], "+metrics.mine=test_study.not_a_number")
+
+
+def test_exports(finished):
+    folder, table = finished
+    overrides = [f"output_dir={folder}/out", "+published.art.otce=0.123"]
+    out = train(configure(folder, *overrides))
+    pd.testing.assert_frame_equal(pd.read_csv(out / "transfers.csv"), table)
+    summary, page = json.loads((out / "summary.json").read_text()), (out / "report.html").read_text()
+    judged = table.query("source == 'art' and not auxiliary")
+    pooled = summary["correlations"][0]
+    assert (pooled["source"], pooled["target"], pooled["metric"]) == ("art", None, "otce")
+    assert pooled["pearson"] == pytest.approx(judged["otce"].corr(judged["accuracy"]))
+    assert f"{pooled['pearson']:.3f}" in page
+    assert "paper 0.123" in page
+    assert [link[:14] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png"] * 3
+    assert str(folder) not in page
+    assert (out / "figures/scatter_art.pdf").read_bytes().startswith(b"%PDF")
+    assert otce.load_source(out / "sources/art").classes == summary["sources"]["art"]["classes"]
+
+    assert train(configure(folder, *overrides)) == out
+    with pytest.raises(otce.InputError, match="another run's results"):
+        train(configure(folder, *overrides, "seed=1"))
+    assert (out / "report.html").read_text() == page
+
+
+def test_names_stay_text(tmp_path, write_domains):
+    write_domains(tmp_path / "data", ("=1+1", "_<script>$x^$ & co"))
+    out = train(configure(tmp_path, f"output_dir={tmp_path}/out", "tasks.auxiliary_fraction=0"))
+    page = (out / "report.html").read_text()
+    assert "<script>" not in page
+    assert "fixed weights" in page
+    assert "'=1+1" in set(pd.read_csv(out / "transfers.csv")["source"])
+    assert r"\$x\textasciicircum{}\$ \& co" in (out / "tables/pearson.tex").read_text()
+
+
+@pytest.mark.parametrize("experiment", sorted(path.stem for path in (CONF / "experiment").glob("*.yaml")))
+def test_every_experiment_runs(experiment, tmp_path, write_domains):
+    write_domains(tmp_path / "data", ("amazon", "dslr", "webcam"), layout="{domain}/images/{name}")
+    overrides = [f"output_dir={tmp_path}/out", "budget=cpu", "backbone=lenet", "data.rendered_images_per_class=3"]
+    source = "source_domain=ink" if experiment == "demo" else "source_domain=dslr"
+    out = train(configure(tmp_path, *overrides, source, experiment=experiment))
+    assert pd.read_csv(out / "transfers.csv").notna().all(axis=None)
+    assert "budget=cpu" in (out / "report.html").read_text()
