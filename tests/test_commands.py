@@ -75,6 +75,8 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
         (["tasks.count=0"], "tasks.count must be"),
         (["experiment=nothing"], "office31_standard"),
         (["experiment=office31_standard"], "set data.root"),
+        (["seed=1", "~tasks.count"], "tasks.count"),
+        (["data.root=~nobody_at_all/x", "data.domains=[vélo, Real World]"], "is not a folder"),
     ],
 )
 def test_errors_are_short(arguments, message, tmp_path):
@@ -88,7 +90,7 @@ def test_errors_are_short(arguments, message, tmp_path):
 @pytest.mark.parametrize("path", ["~/x", "vélo/x", "run (1)/x", "a=b", "a,b", "it's", "C:\\data\\", "2024", "[x]"])
 def test_paths_pass_hydras_grammar(path):
     (override,) = OverridesParser.create().parse_overrides(prepare([f"data.root={path}"], StudyConfig, CONF))
-    assert override.value().text == path
+    assert override.value() == path
 
 
 def test_a_shadowed_config_is_refused(tmp_path):

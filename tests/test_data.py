@@ -116,6 +116,7 @@ def test_a_changed_image_is_seen_even_with_its_old_time(tmp_path, cache, write_d
         ("nowhere", {}, "is not a folder"),
         ("data/art", {}, "no class folders"),
         ("data", {"domains": ["art", "sketch"]}, "lacks the domains sketch"),
+        ("data", {"domains": ["art", "ART"]}, "one folder twice"),
         ("data", {"domains": ["art"]}, "at least two domains"),
     ],
 )
@@ -140,6 +141,7 @@ def palette_image():
         (palette_image(), "a.gif", {"transparency": 1}, (255, 255, 255)),
         (Image.new("1", (4, 4), 1), "a.png", {}, (255, 255, 255)),
         (Image.new("I;16", (4, 4), 257 * 100), "a.png", {}, (100, 100, 100)),
+        (Image.new("I;16", (4, 4), 7), "a.png", {"transparency": 7}, (255, 255, 255)),
         (Image.new("F", (4, 4), 0.2), "a.tif", {}, (51, 51, 51)),
         (Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "a.jpg", {}, (0, 255, 255)),
     ],
@@ -158,9 +160,9 @@ def test_exif_rotation_is_applied(tmp_path):
 
 def test_tasks_follow_from_their_identity(tmp_path, cache, write_domains):
     domain = load(write_domains(tmp_path / "data"), cache)[0]
-    tasks = sample_tasks(domain, TasksConfig(count=100, min_classes=3, max_classes=5), 0)
+    tasks = sample_tasks(domain, TasksConfig(count=30, min_classes=3, max_classes=5), 0)
     assert {len(set(task.classes)) for task in tasks} == {3, 4, 5}
-    assert sum(task.auxiliary for task in tasks) == 10
+    assert sum(task.auxiliary for task in tasks) == 3
     fewer = sample_tasks(domain, TasksConfig(count=7, min_classes=3, max_classes=5), 0)
     assert [task.classes for task in fewer] == [task.classes for task in tasks[:7]]
     with pytest.raises(InputError, match="only 6 usable classes"):
@@ -184,3 +186,22 @@ def test_rendering_is_seeded_and_the_styles_differ(tmp_path, cache):
     assert contents(domains) == contents(load(tmp_path / "b", cache))
     brightness = [np.mean([read_image(sample.path) for sample in flatten(domain.train)[0]]) for domain in domains]
     assert np.ptp(brightness) > 100
+
+
+def test_no_task_comes_twice(tmp_path, cache, write_domains):
+    domain = load(write_domains(tmp_path / "data", classes=3), cache)[0]
+    assert sorted(len(task.classes) for task in sample_tasks(domain, TasksConfig(), 0)) == [2, 2, 2, 3]
+
+
+@pytest.mark.parametrize("folders", [("images", "masks"), ("val", "test"), ("train", "extra")])
+def test_an_unclear_layout_is_refused(folders, tmp_path, cache, write_domains):
+    for folder in folders:
+        write_domains(tmp_path / "data", layout=f"{{domain}}/{folder}/{{name}}", images=2)
+    with pytest.raises(InputError, match="is unclear"):
+        load(tmp_path / "data", cache)
+
+
+def test_images_without_a_class_are_noted(tmp_path, cache, write_domains):
+    root = write_domains(tmp_path / "data")
+    shutil.copy(root / "art/class_0/0.png", root / "art/loose.png")
+    assert load(root, cache)[0].notes == ["art: left out 1 images that are in no class folder."]

@@ -5,7 +5,7 @@ import ot
 import pandas as pd
 import pytest
 import torch
-from problems import BACKENDS, entropy_of, features, oracle_differences, squared_distances, uniform
+from problems import BACKENDS, entropy_of, features, oracle_differences, regot_plan, squared_distances, uniform
 from scipy.stats import entropy
 
 import otce
@@ -189,6 +189,7 @@ def test_the_callers_context_changes_nothing(backend, context):
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
     assert all(torch.equal(*pair) for pair in zip(problem, copies, strict=True))
 
 
@@ -208,6 +209,7 @@ def test_arrays_in_any_layout():
         ({"zt": np.ones((4, 2))}, "zs has 3 features a row but zt has 2"),
         ({"yt": [0, 1, 1]}, "zt has 4 rows but yt has 3"),
         ({"zt": np.ones((0, 3)), "yt": []}, "zt is empty"),
+        ({"zs": 1e30 * np.eye(4, 3, dtype=np.float32), "zt": np.eye(4, 3, dtype=np.float32)}, "rounding would decide"),
         ({"zs": np.ones(4)}, "zs must have shape"),
         ({"zs": [["a"]] * 4}, "zs must hold real numbers"),
         ({"ys": [0.5, 1, 1, 0]}, "ys must be class labels"),
@@ -234,3 +236,37 @@ def test_cuda_matches_the_cpu():
         results.append(([value.detach() for value in found], x.grad.cpu()))
     assert_same(results[1][0], results[0][0])
     assert (results[1][1] - results[0][1]).norm() < 0.01 * results[0][1].norm()
+
+
+@pytest.mark.parametrize("distinct", [3, 40])
+def test_repeated_rows_act_as_weights(distinct):
+    zs, ys, zt, yt = features(distinct, distinct + 1)
+    rng = np.random.default_rng(0)
+    counts = [rng.integers(1, 800 // distinct, len(side)) for side in (zs, zt)]
+    distances = squared_distances(zs, zt)
+    plan = regot_plan(distances, *(own / own.sum() for own in counts), 0.1)
+    repeated = [
+        array.repeat(own, 0) for arrays, own in zip([(zs, ys), (zt, yt)], counts, strict=True) for array in arrays
+    ]
+    assert_same(otce.differences(*repeated), ((plan * distances).sum(), entropy_of(plan, ys, yt)))
+
+
+def test_tensors_in_any_layout_and_under_another_default_device():
+    zs, ys, zt, yt = map(torch.tensor, features(40, 30))
+    expected = otce.differences(zs, ys, zt, yt)
+    with torch.device("meta"):
+        found = otce.differences(list(zs), ys, [zt.to_sparse(), zt], [yt, yt])
+        assert otce.sinkhorn(zs).plan.device.type == "cpu"
+    assert_same([column[0] for column in found], expected)
+    assert otce.f_otce(zs.numpy()[:1][::-1], [0], zt[:1], [0]) == 0
+
+
+def test_the_newer_precision_setting_is_left_as_found():
+    torch.backends.fp32_precision = "tf32"
+    try:
+        otce.f_otce(*features(5, 5))
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+        torch.backends.fp32_precision = "ieee"
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+    finally:
+        torch.backends.fp32_precision = "none"

@@ -24,7 +24,7 @@ def test_nce_follows_its_definition_and_equals_leep_on_hard_labels():
     expected = -sum((predicted == z).mean() * entropy(np.bincount(y[predicted == z])) for z in range(4))
     assert float(otce.nce(predicted, y)) == pytest.approx(expected)
     assert float(otce.leep(np.eye(4)[predicted], y)) == pytest.approx(expected)
-    assert otce.nce([predicted, y], [y, y]).tolist() == pytest.approx([expected, 0])
+    assert otce.nce([predicted, y], y).tolist() == pytest.approx([expected, 0])
 
 
 @pytest.mark.parametrize("samples", [300, 30])
@@ -95,3 +95,23 @@ def test_a_refused_call_loses_no_batches():
         metric(zt=zt, yt=yt)
     metric.update(zt=zt, yt=yt)
     assert float(metric.compute()) == pytest.approx(float(otce.f_otce(zs, ys, zt, yt)), abs=1e-3)
+
+
+def test_h_score_does_not_count_rounding_as_signal():
+    rng = np.random.default_rng(0)
+    latent, y = rng.normal(size=(200, 5)), rng.integers(10, size=200)
+    z = torch.tensor(latent @ rng.normal(size=(5, 64)))
+    for rounded in (z.half(), z.bfloat16(), (z + 1000).float(), z.numpy().astype(np.float16)):
+        assert float(otce.h_score(rounded, y)) == pytest.approx(float(otce.h_score(latent, y)), rel=0.01)
+    assert otce.h_score(np.full((30, 64), 0.1), y[:30]) == 0
+
+
+def test_differences_under_the_solvers_error_get_no_weight():
+    assert otce.OTCE().predict([1.0, 2.0, 3.0], [1e-6, 0.0, 0.0]).argsort().tolist() == [2, 1, 0]
+    assert otce.OTCE.fit([1.0, 2.0, 3.0], [1e-6, 0.0, 0.0], [0.7, 0.8, 0.6]).task_weight == pytest.approx(0)
+
+
+def test_labels_survive_a_cast_of_the_torchmetrics_class():
+    points, labels, metric = 10 * torch.eye(8), torch.arange(8), otce.FOTCE()
+    metric.update(points, labels // 2, points, labels)
+    assert float(metric.set_dtype(torch.bfloat16).compute()) == pytest.approx(-np.log(2), abs=1e-3)

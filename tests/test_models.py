@@ -89,3 +89,9 @@ def test_an_unreadable_source_is_named(tmp_path):
     (tmp_path / "source.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(otce.InputError, match="newer otce"):
         otce.load_source(tmp_path)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK"])
+def test_preprocessing_takes_any_image(mode):
+    preprocessing, white = build_backbone(BackboneConfig("lenet")).preprocessing, Image.new("RGB", (9, 9), "white")
+    assert torch.equal(preprocessing(white.convert(mode)), preprocessing(white))

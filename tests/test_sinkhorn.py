@@ -132,7 +132,7 @@ def test_a_tolerance_under_rounding_raises(backend):
         ({"a": [0.5, 0.25, 0.25]}, "a must have shape"),
         ({"b": [2.0, -1.0]}, "b holds a negative"),
         ({"b": [0.0, 0.0]}, "b holds only zero"),
-        ({"a": [1.0, 1.0], "b": [0.5, 0.5]}, "equal totals"),
+        ({"a": [0.5, 0.5], "b": [0.5, 0.5009]}, "equal totals"),
         ({"epsilon": 0}, "epsilon must be"),
         ({"tolerance": float("nan")}, "tolerance must be"),
         ({"backend": "fast"}, "backend must be"),
@@ -141,3 +141,19 @@ def test_a_tolerance_under_rounding_raises(backend):
 def test_bad_input_is_named(change, message):
     with pytest.raises(otce.InputError, match=message):
         otce.sinkhorn(**{"cost": torch.eye(2)} | change)
+
+
+@each_backend
+@pytest.mark.parametrize("huge", [1e9, 1e15, 1e20, np.finfo(np.float32).max])
+def test_a_huge_cost_forbids_its_pair(backend, huge):
+    cost = np.random.default_rng(0).random((40, 40), np.float32)
+    np.fill_diagonal(cost, 50)
+    expected = ot.sinkhorn(uniform(40), uniform(40), cost.astype(float), 0.1)
+    found = otce.sinkhorn(np.where(np.eye(40, dtype=bool), np.float32(huge), cost), backend=backend)
+    assert np.abs(found.plan.numpy() - expected).sum() < 5e-4
+    assert float(found.cost) == pytest.approx((expected * cost).sum(), rel=1e-3)
+
+
+def test_a_plan_that_rounding_would_decide_is_refused():
+    with pytest.raises(otce.InputError, match="rounding"):
+        otce.sinkhorn([[0.0, 1e20], [1.0, 2e20]])

@@ -18,6 +18,7 @@ from otce.data.domains import flatten
 from otce.models import features
 from otce.studies import sources, transfers
 from otce.studies.correlation import CorrelationStudy
+from otce.studies.plugins import load_metrics
 
 TINY = [
     "tasks.count=8",
@@ -184,7 +185,8 @@ def test_a_bad_score_is_named(finished):
 
 def test_exports(finished):
     folder, table = finished
-    overrides = [f"output_dir={folder}/out", "+published.art.otce=0.123"]
+    # Results that lie among the domains must not be taken for one on the second run.
+    overrides = [f"output_dir={folder}/data/out", "+published.art.otce=0.123"]
     out = train(configure(folder, *overrides))
     pd.testing.assert_frame_equal(pd.read_csv(out / "transfers.csv"), table)
     summary, page = json.loads((out / "summary.json").read_text()), (out / "report.html").read_text()
@@ -219,7 +221,27 @@ def test_names_stay_text(tmp_path, write_domains):
 def test_every_experiment_runs(experiment, tmp_path, write_domains):
     write_domains(tmp_path / "data", ("amazon", "dslr", "webcam"), layout="{domain}/images/{name}")
     overrides = [f"output_dir={tmp_path}/out", "budget=cpu", "backbone=lenet", "data.rendered_images_per_class=3"]
+    if experiment == "folder":
+        overrides.append("backbone.image_size=${budget.image_size}")
     source = "source_domain=ink" if experiment == "demo" else "source_domain=dslr"
     out = train(configure(tmp_path, *overrides, source, experiment=experiment))
     assert pd.read_csv(out / "transfers.csv").notna().all(axis=None)
-    assert "budget=cpu" in (out / "report.html").read_text()
+    assert ("budget=cpu" in (out / "report.html").read_text()) == (experiment == "folder")
+
+
+@pytest.mark.parametrize("module", ["lone", "helpers.inner"])
+def test_editing_a_metrics_helper_changes_its_key(module, tmp_path, monkeypatch):
+    (tmp_path / "helpers/deep").mkdir(parents=True)
+    (tmp_path / "helpers/deep/sign.py").write_text("SIGN = 1")
+    (tmp_path / f"{module.replace('.', '/')}.py").write_text(
+        "from helpers.deep.sign import SIGN\nscore = lambda _: SIGN"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    before = load_metrics({"mine": f"{module}.score"})[0].key
+    (tmp_path / "helpers/deep/sign.py").write_text("SIGN = -1")
+    assert load_metrics({"mine": f"{module}.score"})[0].key != before
+
+
+def test_a_diverged_head_is_named(finished):
+    with pytest.raises(otce.InputError, match="diverged"):
+        run(finished[0], "head.learning_rate=1e38", "head.weight_decay=0")

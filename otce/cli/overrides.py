@@ -12,6 +12,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from otce.errors import InputError, listing
+from otce.store.files import user_path
 
 _OVERRIDE = re.compile(r"(\+{0,2})([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 _TEXT_KEYS = ("data.root", "output_dir", "cache_dir", "source_domain")
@@ -46,6 +47,8 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path) -> list[str]:
             _, key, value = found.groups()
             if key in _TEXT_KEYS:
                 argument = f"{key}={_as_text(value, is_sweep(arguments))}"
+            elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
+                argument = f"{key}=[{','.join(_as_text(name.strip(), False) for name in names[1].split(','))}]"
             elif key in groups:
                 argument = f"{key}={value}"
             elif "." in key and keys.get(key.split(".")[0]):
@@ -72,7 +75,7 @@ def _require_unshadowed(arguments: Sequence[str], conf: Path) -> None:
         word for argument in arguments for word in (argument.split("=", 1) if argument.startswith("-") else [argument])
     ]
     for flag, value in pairwise(words):
-        folder = Path(value).expanduser()
+        folder = user_path(value)
         if flag in ("--config-dir", "-cd") and folder.resolve() != conf:
             shadowed = [
                 str(path) for path in sorted(folder.rglob("*.yaml")) if (conf / path.relative_to(folder)).exists()

@@ -9,6 +9,7 @@ from hydra.core.config_store import ConfigStore
 from otce.cli.launch import in_sweep, launch
 from otce.cli.overrides import given_keys
 from otce.config.study import StudyConfig
+from otce.store.files import user_path
 
 ConfigStore.instance().store("study_schema", StudyConfig)
 
@@ -24,7 +25,7 @@ def train(config: StudyConfig) -> Path:
     from otce.studies.correlation import CorrelationStudy
 
     study = CorrelationStudy(config)
-    identity, folder = study.identity, Path(config.output_dir or "outputs").expanduser()
+    identity, folder = study.identity, user_path(config.output_dir or "outputs")
     if not config.output_dir or in_sweep():
         folder /= f"{config.name}-{identity[:8]}"
     output = OutputFolder(folder, identity, EXPORTS)

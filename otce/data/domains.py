@@ -11,6 +11,7 @@ from otce.data.images import fingerprint_images
 from otce.data.rendered import rendered_root
 from otce.errors import InputError, listing
 from otce.store.cache import Cache
+from otce.store.files import user_path
 from otce.store.keys import digest
 
 
@@ -56,9 +57,7 @@ def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
         if not config.rendered and not config.root:
             raise InputError(f"set data.root to the folder that holds the domains of {config.title}")
         root = (
-            Path(config.root).expanduser().absolute()
-            if config.root
-            else rendered_root(config.rendered_images_per_class, cache)
+            user_path(config.root).absolute() if config.root else rendered_root(config.rendered_images_per_class, cache)
         )
         found = find_domains(root, config.domains)
     except InputError as error:
@@ -103,6 +102,8 @@ def _draw_split(images: ClassSamples, test_fraction: float) -> tuple[ClassSample
 
 def _split(name: str, files: DomainFiles, fingerprints: dict[Path, str], test_fraction: float, seed: int) -> Domain:
     train, notes = _shuffled(files.train, fingerprints, seed), []
+    if files.unlabelled:
+        notes.append(f"{name}: left out {files.unlabelled} images that are in no class folder.")
     if files.test is None:
         train, test = _draw_split(train, test_fraction)
     else:

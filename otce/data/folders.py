@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from otce.data.images import IMAGE_SUFFIXES
 from otce.errors import InputError
+from otce.store.output import holds_results
 
 _TRAIN = {"train", "training"}
 _VALIDATION = {"val", "valid", "validation"}
@@ -20,6 +21,7 @@ class DomainFiles(NamedTuple):
     folder: Path
     train: ClassFiles
     test: ClassFiles | None  # None where the folder gives no split
+    unlabelled: int  # images that lie outside every class folder
 
 
 def plain(name: str) -> str:
@@ -67,33 +69,47 @@ def _merged(parts: Iterable[ClassFiles], known: Iterable[str] = ()) -> ClassFile
     return merged
 
 
+def _loose_images(*folders: Path) -> int:
+    return sum(
+        path.suffix.lower() in IMAGE_SUFFIXES and not _is_litter(path.name)
+        for folder in folders
+        for path in folder.iterdir()
+    )
+
+
 def read_domain(folder: Path) -> DomainFiles:
     """`<class>/`, `images/<class>/`, or `train/<class>/` with `val/` and `test/` beside it if given."""
     classes = _classes_in(folder)
     if [plain(name) for name in classes] == ["images"]:
-        return read_domain(folder / next(iter(classes)))._replace(folder=folder)
+        inner = read_domain(folder / next(iter(classes)))
+        return inner._replace(folder=folder, unlabelled=inner.unlabelled + _loose_images(folder))
     # "train" is also the name of a class in several data sets; a split holds class folders.
-    parts = {name: _classes_in(folder / name) for name in classes if plain(name) in _TRAIN | _VALIDATION | _TEST}
+    named = (name for name in classes if plain(name) in {"images", *_TRAIN, *_VALIDATION, *_TEST})
+    parts = {name: part for name in named if (part := _classes_in(folder / name))}
+    if not parts:
+        return DomainFiles(folder, classes, None, _loose_images(folder))
     train, validation, test = (
-        [part for name, part in parts.items() if part and plain(name) in kind] for kind in (_TRAIN, _VALIDATION, _TEST)
+        [part for name, part in parts.items() if plain(name) in kind] for kind in (_TRAIN, _VALIDATION, _TEST)
     )
-    if not train:
-        return DomainFiles(folder, classes, None)
-    stray = [name for name in classes if not parts.get(name)]
-    if stray:
+    if not train or len(train + validation + test) < len(classes):
         raise InputError(
-            f"{folder} holds a train folder of classes, and also {', '.join(stray)}, which is not a split "
-            "with class folders: move it out of the domain"
+            f"the layout of {folder} is unclear, as it holds {', '.join(classes)}: a domain holds class folders, "
+            "or only images/<class>/, or only train/<class>/ with val/ and test/"
         )
     training = _merged(train + validation if test else train)
-    return DomainFiles(folder, training, _merged(test or validation, training) or None)
+    return DomainFiles(
+        folder,
+        training,
+        _merged(test or validation, training) or None,
+        _loose_images(folder, *(folder / name for name in parts)),
+    )
 
 
 def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]:
     """The domains under `root`: those wanted, or every folder that holds class folders of images."""
     if not root.is_dir():
         raise InputError(f"data.root {root} is not a folder")
-    folders = {folder.name: folder for folder in _subfolders(root)}
+    folders = {folder.name: folder for folder in _subfolders(root) if not holds_results(folder)}
     if wanted is not None:
         matches = {name: match(name, folders) for name in wanted}
         missing = [name for name, found in matches.items() if found is None]
@@ -101,6 +117,8 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
             raise InputError(
                 f"data.root {root} lacks the domains {', '.join(missing)}; it holds {', '.join(folders) or 'no folder'}"
             )
+        if len(set(matches.values())) < len(matches):
+            raise InputError(f"data.domains names one folder twice: {', '.join(wanted)}")
         folders = {name: folders[found] for name, found in matches.items() if found}
     domains = {name: read_domain(folder) for name, folder in folders.items()}
     unlabelled = [

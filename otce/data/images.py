@@ -36,18 +36,25 @@ IMAGE_SUFFIXES = frozenset(
 
 
 def read_image(path: Path) -> Image.Image:
-    """8-bit RGB, upright, with anything transparent laid on white."""
     with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
+        return as_viewed(file)
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    """8-bit RGB, upright, with anything transparent laid on white."""
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow would clip deep grey images, where a viewer scales them.
-        levels = np.asarray(image, np.float32) * (255 if image.mode == "F" else 255 / 65535)
+        stored = np.asarray(image, np.float32)
+        levels = np.where(
+            stored == image.info.get("transparency"), 255, stored * (255 if image.mode == "F" else 255 / 65535)
+        )
         if not 0 <= levels.min() <= levels.max() < 255.5:
             raise ValueError("its grey levels lie outside 0-65535 (integers) or 0-1 (floats); rescale them")
         image = Image.fromarray(levels.round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _fingerprint(path: Path) -> str | Exception:

@@ -1,5 +1,7 @@
 """Draws the source classes and the target tasks. Each draw follows from the seed and its own name."""
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,18 +32,24 @@ def source_classes(domain: Domain, domains: Sequence[Domain], count: int | None,
 
 
 def sample_tasks(domain: Domain, config: TasksConfig, seed: int) -> list[Task]:
-    """Tasks of a uniformly drawn number of random classes. They are independent, so the first are auxiliary."""
+    """Tasks of a uniformly drawn number of random classes; all there are, if that is under `config.count`.
+
+    No task comes twice: a repeat would narrow the intervals, and judge OTCE on a task that it was fitted on.
+    """
     most = min(config.max_classes or len(domain.classes), len(domain.classes))
     fewest = config.min_classes or max(2, most // 3)
     _require_classes("tasks.min_classes", fewest, domain)
-    auxiliary = int(config.auxiliary_fraction * config.count + 0.5)
-    tasks = []
-    for index in range(config.count):
-        own = derive_seed(seed, "task", plain(domain.name), index)
-        size = fewest + own % (most - fewest + 1)
+    count = min(config.count, sum(math.comb(len(domain.classes), size) for size in range(fewest, most + 1)))
+    seeds: dict[tuple[str, ...], int] = {}
+    draws = itertools.count()
+    while len(seeds) < count:
+        own = derive_seed(seed, "task", plain(domain.name), next(draws))
         ranked = sorted(domain.classes, key=lambda name: derive_seed(own, plain(name)))
-        tasks.append(Task(index, _in_order(ranked[:size], domain), index < auxiliary, own))
-    return tasks
+        seeds.setdefault(tuple(_in_order(ranked[: fewest + own % (most - fewest + 1)], domain)), own)
+    # The first draws hold the few largest tasks more than their share, so the auxiliary ones are drawn too.
+    drawn = sorted(seeds.values(), key=lambda own: derive_seed(own, "auxiliary"))
+    auxiliary = set(drawn[: int(config.auxiliary_fraction * count + 0.5)])
+    return [Task(index, list(classes), own in auxiliary, own) for index, (classes, own) in enumerate(seeds.items())]
 
 
 def _require_classes(setting: str, count: int, domain: Domain) -> None:

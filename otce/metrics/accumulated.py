@@ -3,6 +3,7 @@
 import hashlib
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -78,6 +79,7 @@ class FOTCE(Metric):
             if not len(getattr(self, name)):
                 raise InputError(f"{name} is empty: call update with both sides before compute")
         zs, ys, zt, yt = (dim_zero_cat(getattr(self, name)) for name in ("zs", "ys", "zt", "yt"))
+        ys, yt = (keys.to(torch.uint8).view(torch.int64) for keys in (ys, yt))
         return -task_difference(zs, ys, zt, yt, self.solver)
 
 
@@ -88,4 +90,5 @@ def _label_keys(name: str, labels: Any) -> Tensor:
     keys = {
         label: int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], signed=True) for label, text in texts.items()
     }
-    return torch.tensor([keys[label] for label in values])
+    # As bytes, which survive `set_dtype` to any float type.
+    return torch.from_numpy(np.array([keys[label] for label in values], np.int64).view(np.uint8).reshape(-1, 8))

@@ -1,8 +1,9 @@
 """The metrics that the OTCE paper compares with: LEEP, NCE and H-score. Higher is better."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from otce.errors import InputError
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import encode_labels, labelled_side, require_class_pairs
 from otce.transport.clouds import Cloud
-from otce.transport.precision import result_dtype, working_device
+from otce.transport.precision import working_device
 
 
 def leep(probabilities: Any, yt: Any) -> Tensor:
@@ -18,7 +19,8 @@ def leep(probabilities: Any, yt: Any) -> Tensor:
 
     The mean log-likelihood of predicting the target label through the source's labels.
     """
-    return _each(_leep, labelled_side(("probabilities", "yt"), probabilities, yt))
+    side = labelled_side(("probabilities", "yt"), probabilities, yt)
+    return torch.stack([_leep(cloud) for cloud in side]) if isinstance(side, list) else _leep(side)
 
 
 def nce(predicted: Any, yt: Any) -> Tensor:
@@ -27,10 +29,12 @@ def nce(predicted: Any, yt: Any) -> Tensor:
     >>> round(float(nce([0, 0, 0, 0], ["cat", "cat", "dog", "dog"])), 4)
     -0.6931
     """
-    if isinstance(yt, list | tuple) and yt and getattr(yt[0], "shape", ()) not in ((), (1,)):
-        if len(predicted) != len(yt):
-            raise InputError(f"predicted lists {len(predicted)} problems but yt lists {len(yt)}")
-        return torch.stack([nce(*problem) for problem in zip(predicted, yt, strict=True)])
+    counts = {len(side) for side in (predicted, yt) if _lists_problems(side)}
+    if len(counts) > 1:
+        raise InputError(f"predicted lists {len(predicted)} problems but yt lists {len(yt)}")
+    if counts:
+        sides = (side if _lists_problems(side) else [side] * max(counts) for side in (predicted, yt))
+        return torch.stack([nce(*problem) for problem in zip(*sides, strict=True)])
     device = working_device(predicted.device) if isinstance(predicted, Tensor) else torch.device("cpu")
     (rows, row_count), (columns, column_count) = (
         encode_labels("predicted", predicted, device),
@@ -39,8 +43,13 @@ def nce(predicted: Any, yt: Any) -> Tensor:
     if len(rows) != len(columns):
         raise InputError(f"predicted has {len(rows)} labels but yt has {len(columns)}: lengths must match")
     require_class_pairs(row_count, column_count)
-    counts = torch.bincount(rows * column_count + columns, minlength=row_count * column_count)
-    return -conditional_entropy(counts.view(row_count, column_count).double() / len(rows)).float()
+    pairs = torch.bincount(rows * column_count + columns, minlength=row_count * column_count)
+    return -conditional_entropy(pairs.view(row_count, column_count).double() / len(rows)).float()
+
+
+def _lists_problems(labels: Any) -> bool:
+    first = labels[0] if isinstance(labels, list | tuple) and labels else None
+    return len(first) > 1 if isinstance(first, list | tuple) else math.prod(getattr(first, "shape", ())) > 1
 
 
 def h_score(zt: Any, yt: Any) -> Tensor:
@@ -48,13 +57,10 @@ def h_score(zt: Any, yt: Any) -> Tensor:
 
     It saturates at the number of classes minus one when there are no more samples than features.
     """
-    return _each(_h_score, labelled_side(("zt", "yt"), zt, yt))
-
-
-def _each(score: Callable[[Cloud], Tensor], side: Cloud | list[Cloud]) -> Tensor:
+    side = labelled_side(("zt", "yt"), zt, yt)
     if isinstance(side, list):
-        return torch.stack([_each(score, cloud) for cloud in side])
-    return score(side).to(result_dtype(side.points.dtype))
+        return torch.stack([_h_score(cloud, given) for cloud, given in zip(side, zt, strict=True)])
+    return _h_score(side, zt)
 
 
 def _class_sums(rows: Tensor, cloud: Cloud) -> Tensor:
@@ -68,19 +74,33 @@ def _leep(cloud: Cloud) -> Tensor:
         raise InputError("each row of probabilities must be non-negative and sum to 1: apply softmax to logits")
     joint = _class_sums(probabilities, cloud)
     target_given_source = joint / joint.sum(0).clamp_min(1e-300)
-    return (probabilities * target_given_source[cloud.groups]).sum(1).log().mean()
+    return (probabilities * target_given_source[cloud.groups]).sum(1).log().mean().to(cloud.points.dtype)
 
 
-def _h_score(cloud: Cloud) -> Tensor:
-    centred = cloud.points.double() - cloud.points.double().mean(0)
+def _rounding(given: Any) -> float:
+    """The relative spacing of the type that the caller's features came in."""
+    dtype = getattr(given, "dtype", None)
+    if isinstance(dtype, torch.dtype) and dtype.is_floating_point:
+        return torch.finfo(dtype).eps
+    return float(np.finfo(dtype if isinstance(dtype, np.dtype) and dtype.kind == "f" else np.float64).eps)
+
+
+def _h_score(cloud: Cloud, given: Any) -> Tensor:
+    # The score ignores each feature's scale; at one size, all carry the same rounding noise.
+    scaled = cloud.points.double()
+    scaled = scaled / scaled.square().mean(0).sqrt().clamp_min(1e-300)
+    # Going through a row makes a constant feature exactly zero.
+    centred = scaled - scaled[0]
+    centred = centred - centred.mean(0)
     samples, width = centred.shape
     # The covariance and the Gram matrix have the same spectrum: decompose the smaller.
     wide = samples < width
     variances, axes = torch.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
-    # Smaller variances are the decomposition's own rounding, or that of float32 features.
-    kept = variances > variances[-1] * max(samples, width) * 1e-15
+    # Smaller variances are the rounding of the features, or of the decomposition.
+    noise = (max(_rounding(given), 1e-15) * (samples**0.5 + width**0.5)) ** 2 / 8
+    kept = variances > noise + variances[-1] * max(samples, width) * 1e-15
     if wide:
         whitened_sums = _class_sums(axes[:, kept], cloud)
     else:
         whitened_sums = _class_sums(centred, cloud) @ axes[:, kept] / variances[kept].sqrt()
-    return (whitened_sums.square().sum(1) / torch.bincount(cloud.groups)).sum()
+    return (whitened_sums.square().sum(1) / torch.bincount(cloud.groups)).sum().to(cloud.points.dtype)

@@ -38,9 +38,9 @@ class OTCE:
                 "OTCE() uses the paper's fixed weights without any"
             )
         terms, accuracies = table[:, :2], table[:, 2:]
-        means, deviations = _moments(terms)
+        means, deviations, varies = _moments(terms)
         # A difference that never varies gets no weight from the minimum-norm solution.
-        weights = torch.linalg.pinv((terms - means) / deviations, rtol=1e-9) @ (accuracies - accuracies.mean())
+        weights = torch.linalg.pinv(varies * (terms - means) / deviations, rtol=1e-9) @ (accuracies - accuracies.mean())
         return cls(
             float(weights[0]),
             float(weights[1]),
@@ -60,22 +60,21 @@ class OTCE:
                 "to score one alone, use OTCE.fit on auxiliary tasks, or f_otce"
             )
         else:
-            means, deviations = _moments(terms.reshape(-1, 2))
+            means, deviations, varies = _moments(terms.reshape(-1, 2))
+            terms = torch.where(varies, terms, means)
         return ((terms - means) / deviations) @ terms.new_tensor([self.domain_weight, self.task_weight]) + self.bias
 
 
 def _columns(**named: Any) -> Tensor:
-    columns = []
-    for name, values in named.items():
-        if isinstance(values, list | tuple):
-            values = [value.item() if isinstance(value, Tensor) else value for value in values]
-        columns.append(as_finite_tensor(name, values).double())
+    columns = [as_finite_tensor(name, values).double() for name, values in named.items()]
     if len({column.shape for column in columns}) > 1:
         shapes = ", ".join(f"{name} {tuple(column.shape)}" for name, column in zip(named, columns, strict=True))
         raise InputError(f"give one value for each task, so that the lengths match; got {shapes}")
     return torch.stack([column.to(columns[0].device) for column in columns], -1)
 
 
-def _moments(terms: Tensor) -> tuple[Tensor, Tensor]:
+def _moments(terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Means, deviations, and whether each difference varies by more than the solver's error."""
     means, deviations = terms.mean(0), terms.std(0, correction=0)
-    return means, torch.where(deviations > 1e-12 * means.abs(), deviations, 1)
+    varies = deviations > torch.stack((1e-5 * means[0].abs(), means.new_tensor(1e-4)))
+    return means, torch.where(varies, deviations, 1), varies

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.utils.data import BatchSampler, Dataset
 
@@ -51,7 +51,7 @@ def cached_features(
     source: Source, source_key: str, samples: Sequence[Sample], config: TrainerConfig, cache: Cache, description: str
 ) -> Tensor:
     def build(folder: Path) -> None:
-        save_file({"features": extract_features(source, samples, config, description)}, folder / FEATURES)
+        (folder / FEATURES).write_bytes(save({"features": extract_features(source, samples, config, description)}))
 
     inputs = [source_key, [sample.fingerprint for sample in samples]]
     return load_file(cache.folder("features", inputs, build).path / FEATURES)["features"]

@@ -11,6 +11,8 @@ from timm.data import create_transform
 from torch import Tensor
 from torchvision.transforms import functional
 
+from otce.data.images import as_viewed
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -35,7 +37,7 @@ class Preprocessing:
         )
 
     def __call__(self, image: Image.Image) -> Tensor:
-        return self._transform(image)
+        return self._transform(as_viewed(image))
 
     def augmented(self, image: Image.Image, smallest_crop: float, flip: bool, seed: int) -> Tensor:
         """A random crop of at least `smallest_crop` of the area, mirrored half the time if `flip`."""

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from otce.config.study import BackboneConfig
 from otce.errors import InputError
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.preprocessing import Preprocessing
-from otce.store.files import read_json, versions, write_json
+from otce.store.files import read_json, user_path, versions, write_json
 
 SOURCE_FORMAT = 1
 CARD, WEIGHTS, FEATURES = "source.json", "weights.safetensors", "features.safetensors"
@@ -41,8 +41,9 @@ class Source(nn.Module):
             name: tensor.cpu().clone(memory_format=torch.contiguous_format)
             for name, tensor in self.state_dict().items()
         }
-        save_file(weights, folder / WEIGHTS)
-        save_file({"features": self.features, "labels": self.labels}, folder / FEATURES)
+        # safetensors' own writer would make the files private to their owner.
+        (folder / WEIGHTS).write_bytes(save(weights))
+        (folder / FEATURES).write_bytes(save({"features": self.features, "labels": self.labels}))
         card = {"architecture": self.architecture, "classes": self.classes, "preprocessing": asdict(self.preprocessing)}
         write_json(
             folder / CARD, {"format": SOURCE_FORMAT, **card, "provenance": self.provenance, "versions": versions()}
@@ -51,7 +52,7 @@ class Source(nn.Module):
 
 def load_source(folder: str | Path) -> Source:
     """A source that a study saved, on the CPU in evaluation mode. No pickled code is run."""
-    folder = Path(folder).expanduser()
+    folder = user_path(folder)
     try:
         card = read_json(folder / CARD)
         if card["format"] > SOURCE_FORMAT:

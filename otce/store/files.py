@@ -1,6 +1,7 @@
 """Writes that leave either the old content or the new, and the stamp that stored work carries."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import otce
+
+
+def user_path(text: str | Path) -> Path:
+    # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 @contextmanager

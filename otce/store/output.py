@@ -15,6 +15,15 @@ RESULTS_FORMAT = 1
 _MARKER = "run.json"
 
 
+def holds_results(folder: Path) -> bool:
+    """Whether a run has written to this folder or to one in it."""
+    return any(
+        marker.with_name("summary.json").exists()
+        for pattern in (_MARKER, f"*/{_MARKER}")
+        for marker in folder.glob(pattern)
+    )
+
+
 @dataclass(frozen=True)
 class OutputFolder:
     path: Path

@@ -17,6 +17,7 @@ from otce.errors import InputError
 from otce.models.backbones import build_backbone
 from otce.models.runtime import find_device
 from otce.store.cache import CACHE_FORMAT, Cache
+from otce.store.files import user_path
 from otce.store.keys import digest
 from otce.studies.plugins import load_metrics
 from otce.studies.sources import CachedSource
@@ -48,7 +49,7 @@ class CorrelationStudy:
 
     def __init__(self, config: StudyConfig) -> None:
         self.config = config
-        self.cache = Cache(Path(config.cache_dir).expanduser().absolute())
+        self.cache = Cache(user_path(config.cache_dir).absolute())
         find_device(config.trainer)
         self.metrics = load_metrics(config.metrics)
         domains = load_domains(config.data, config.seed, self.cache)
@@ -69,24 +70,32 @@ class CorrelationStudy:
             if [domain.name] != names
         ]
         self.tasks = {target.name: sample_tasks(target, config.tasks, config.seed) for target in self.targets}
-        self._require_enough_tasks(len(domains) - 1)
+        for name in names:
+            self._require_enough_tasks(name)
         self.notes = [note for domain in domains for note in domain.notes]
+        self.notes += [
+            f"{name}: its classes give only {len(tasks)} different tasks."
+            for name, tasks in self.tasks.items()
+            if len(tasks) < config.tasks.count
+        ]
         backbone = build_backbone(config.backbone)
         self.image_size = backbone.preprocessing.size
         self.initial_weights = backbone.weights_digest() if config.backbone.pretrained else "seeded"
 
-    def _require_enough_tasks(self, targets: int) -> None:
+    def _require_enough_tasks(self, source: str) -> None:
         config = self.config.tasks
-        auxiliary = targets * sum(task.auxiliary for task in self.tasks[self.targets[0].name])
+        tasks = [task for target, own in self.tasks.items() if target != source for task in own]
+        auxiliary = sum(task.auxiliary for task in tasks)
         given = (
-            f"tasks.count={config.count} and tasks.auxiliary_fraction={config.auxiliary_fraction:g} give each source"
+            f"of the {len(tasks)} tasks that tasks.count and the classes give source {source}, "
+            f"tasks.auxiliary_fraction={config.auxiliary_fraction:g} leaves"
         )
         if config.auxiliary_fraction and auxiliary < FEWEST_AUXILIARY_TASKS:
             raise InputError(
                 f"{given} {auxiliary} auxiliary tasks, and fitting OTCE needs {FEWEST_AUXILIARY_TASKS}: "
                 "raise either, or set tasks.auxiliary_fraction=0 for the paper's fixed weights"
             )
-        if (judged := targets * config.count - auxiliary) < FEWEST_TASKS:
+        if (judged := len(tasks) - auxiliary) < FEWEST_TASKS:
             raise InputError(f"{given} {judged} tasks to judge the metrics on, and a correlation needs {FEWEST_TASKS}")
 
     @property
@@ -119,7 +128,7 @@ class CorrelationStudy:
             }
             for target in self.targets:
                 if target.name != domain.name:
-                    log.info("  to %s: %d tasks", target.name, config.tasks.count)
+                    log.info("  to %s: %d tasks", target.name, len(self.tasks[target.name]))
                     rows += Transfers(source, target, self.tasks[target.name], config).rows(self.metrics)
 
         transfers = pd.DataFrame(rows)

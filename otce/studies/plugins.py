@@ -4,8 +4,11 @@ import copy
 import inspect
 import math
 import pkgutil
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 from otce.errors import InputError
 from otce.metrics.plugin import MetricFunction, MetricInputs, needs_source_data
@@ -47,9 +50,18 @@ def _load(name: str, path: str) -> Metric:
         raise InputError(f"metrics.{name}: cannot import {path!r} as module.function: {error}") from error
     if not callable(function):
         raise InputError(f"metrics.{name}: {path} is not a function")
-    files = set()
-    for owner in (inspect.getmodule(module), inspect.getmodule(function)):
-        if owner is not None and getattr(owner, "__file__", None):
-            file = Path(str(owner.__file__))
-            files |= {file, *file.parent.glob("*.py")}
+    files = {file for owner in (module, function) for file in _code_around(inspect.getmodule(owner))}
     return Metric(name, function, digest(path, sorted(file_digest(file) for file in files)))
+
+
+def _code_around(module: ModuleType | None) -> Iterator[Path]:
+    """The whole package that a module is in; for a lone file, its folder and the packages imported from there."""
+    if module is None or not getattr(module, "__file__", None):
+        return
+    folder = Path(str(module.__file__)).parent
+    packages = [Path(path) for path in getattr(sys.modules.get(module.__name__.split(".")[0]), "__path__", [])]
+    if not packages:
+        yield from folder.glob("*.py")
+        packages = [path for path in folder.iterdir() if path.is_dir() and path.name in sys.modules]
+    for package in packages:
+        yield from package.rglob("*.py")

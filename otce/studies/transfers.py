@@ -1,5 +1,6 @@
 """Measures and scores the transfers from one source to the tasks of one target domain."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ from torch import Tensor
 from otce.config.study import StudyConfig
 from otce.data.domains import ClassSamples, Domain, content
 from otce.data.tasks import Task
+from otce.errors import ConvergenceError, InputError
 from otce.metrics.differences import Differences, differences
 from otce.metrics.plugin import MetricInputs, needs_source_data
 from otce.progress import progress
@@ -63,7 +65,10 @@ class Transfers:
         ]
 
         # Scores come first: they are quick, and a user's metric may fail.
-        transport = self._cached("differences", data_keys, self._differences)
+        try:
+            transport = self._cached("differences", data_keys, self._differences)
+        except ConvergenceError as error:
+            raise ConvergenceError(f"{self.name}: {error}") from None
         scores = {}
         for metric in metrics:
             keys = [[*key, metric.key] for key in (data_keys if needs_source_data(metric.function) else model_keys)]
@@ -138,4 +143,6 @@ class Transfers:
         for index, head in zip(chosen, heads, strict=True):
             rows, labels = self.test[index]
             accuracy, log_likelihood = head.evaluate(self.test_features[rows], labels)
+            if not math.isfinite(log_likelihood):
+                raise InputError(f"a head for {self.name} diverged: lower head.learning_rate")
             yield {"accuracy": accuracy, "log_likelihood": log_likelihood}

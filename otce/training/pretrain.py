@@ -18,7 +18,7 @@ from otce.data.images import read_image
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
 from otce.models.preprocessing import Preprocessing
-from otce.models.runtime import image_loader
+from otce.models.runtime import find_device, image_loader
 from otce.models.source import Source
 from otce.training.fit import Fitter
 
@@ -87,7 +87,7 @@ def pretrain_source(
     images: ClassSamples, backbone: BackboneConfig, config: PretrainConfig, seed: int, fitter: Fitter, name: str
 ) -> Source:
     samples, labels = flatten(images)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[0] if find_device(fitter.config).type == "cuda" else []):
         torch.manual_seed(seed)
         source = Source(backbone.name, build_backbone(backbone), list(images))
         batches = _SeededBatches(len(samples), config.batch_size, seed)

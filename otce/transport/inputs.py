@@ -12,6 +12,10 @@ from otce.errors import InputError
 
 def as_finite_tensor(name: str, values: Any) -> Tensor:
     """`values` as float32 or float64, without a copy where they already are."""
+    if isinstance(values, list | tuple) and values and all(isinstance(row, Tensor) for row in values):
+        if len({row.shape for row in values}) > 1:
+            raise InputError(f"{name} is not a rectangular array: its rows differ in length")
+        values = torch.stack(list(values))
     if not isinstance(values, Tensor):
         try:
             array = np.asarray(values)
@@ -20,8 +24,10 @@ def as_finite_tensor(name: str, values: Any) -> Tensor:
         if array.dtype.kind not in "fiub":
             raise InputError(f"{name} must hold real numbers, got {array.dtype}")
         narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
-        values = torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, ["C", "W"]))
-    tensor: Tensor = values
+        array = np.require(array, np.float32 if narrow else np.float64, ["C", "W"])
+        # NumPy calls a reversed axis of length one contiguous, and torch refuses it.
+        values = torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+    tensor: Tensor = values if values.layout == torch.strided else values.to_dense()
     if tensor.is_complex():
         raise InputError(f"{name} must hold real numbers, got {tensor.dtype}")
     if tensor.dtype not in (torch.float32, torch.float64):

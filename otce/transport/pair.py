@@ -1,5 +1,6 @@
 """The squared Euclidean cost between two point clouds, in the form that rounds least."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,8 @@ class Pair(NamedTuple):
         x_origin, y_origin = x.mean(0), y.mean(0)
         pair = cls(x - x_origin, y - y_origin, x_origin - y_origin)
         magnitude = 2 * float(_norms(pair.x).max()) * float(_norms(pair.y).max())
-        if working_dtype(x.dtype, magnitude, epsilon) != x.dtype:
+        overflowed = x.dtype == torch.float32 and not math.isfinite(magnitude)
+        if overflowed or working_dtype(x.dtype, magnitude, epsilon) != x.dtype:
             return cls.of(x.double(), y.double(), epsilon)
         return pair
 

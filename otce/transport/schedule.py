@@ -45,7 +45,7 @@ class Schedule:
     """The stages of one solve, and the iterations that it has used."""
 
     def __init__(self, config: SolverConfig, for_gradient: bool = False) -> None:
-        self.config = config
+        self.config, self.for_gradient = config, for_gradient
         # The error to work towards; only `config.tolerance` has to be met.
         self.aim = min(config.tolerance, _GRADIENT_TOLERANCE if for_gradient else math.inf)
         self.iterations = 0
@@ -66,15 +66,18 @@ class Schedule:
         The first descent is quick, and trusts a spread judged from a few rows. If a stage gets
         stuck, a careful one starts over from the full range of the cost and leaves no mass for later.
         """
+        # The dense back end may take over a descent that is already careful.
+        if not self.careful:
+            for stage in self._descent(spread):
+                self._deadline = min(self.iterations + _PATIENCE, self.config.max_iterations)
+                yield stage
+                if self._stuck:
+                    break
+            else:
+                return
+            self.careful = True
+            spread = self._range = full_range()
         for stage in self._descent(spread):
-            self._deadline = min(self.iterations + _PATIENCE, self.config.max_iterations)
-            yield stage
-            if self._stuck:
-                break
-        else:
-            return
-        self.careful, self._range = True, full_range()
-        for stage in self._descent(self._range):
             patience = self.config.max_iterations if stage.final else 4 * _PATIENCE
             self._deadline = min(self.iterations + patience, self.config.max_iterations)
             yield stage

@@ -17,11 +17,13 @@ from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
 from otce.transport.inputs import as_finite_tensor, is_problem_list
 from otce.transport.plan import Plan, Solution
-from otce.transport.precision import exact_products, working_device, working_dtype
+from otce.transport.precision import LARGEST_COST, exact_products, working_device, working_dtype
 from otce.transport.schedule import Schedule
 
 # A smaller share of the total weight is lost in float64, and counts as zero.
 _NEGLIGIBLE = 1e-17
+# In epsilons above the lowest cost: a higher one forbids its pair.
+_FORBIDDING = LARGEST_COST / 10
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def _checked(suffix: str, cost: Any, a: Any, b: Any) -> tuple[Tensor, Tensor, Te
     a = None if a is None else _weights(f"a{suffix}", a, (*batch, m), device)
     b = None if b is None else _weights(f"b{suffix}", b, (*batch, n), device)
     totals = [weights.sum(-1, keepdim=True) for weights in (a, b) if weights is not None]
-    if len(totals) == 2 and not torch.allclose(totals[0], totals[1], rtol=1e-3, atol=0):
+    if len(totals) == 2 and not torch.allclose(totals[0], totals[1], rtol=1e-5, atol=0):
         left, right = (total.flatten()[:5].tolist() for total in totals)
         raise InputError(f"a{suffix} and b{suffix} must have equal totals, got {left} and {right}")
     total = totals[0] if totals else torch.ones(*batch, 1, dtype=torch.float64, device=device)
@@ -142,8 +144,10 @@ class _ImplicitPlan(torch.autograd.Function):
 def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
     """Plan, both potentials, error and iterations for a batch (B, m, n)."""
     for_gradient = torch.is_grad_enabled() and any(given.requires_grad for given in (cost, a, b))
-    low, high = cost.detach().aminmax()
-    dtype = working_dtype(cost.dtype, max(-float(low), float(high)), config.epsilon)
+    low, high = map(float, cost.detach().aminmax())
+    if high - low > _FORBIDDING * config.epsilon:
+        return _solve_without_forbidden(cost, a, b, config)
+    dtype = working_dtype(cost.dtype, max(-low, high), config.epsilon)
     if uses_sparse(cost.device, config):
         plan, f, g, error, iterations = _solve_sparse(cost, a, b, dtype, config, for_gradient)
     else:
@@ -160,6 +164,24 @@ def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> tuple[Te
             error,
             iterations,
         )
+
+
+def _solve_without_forbidden(
+    cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig
+) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+    """Huge costs would round the others away. Lower them, which changes nothing while they carry no mass."""
+    lowest = cost.detach().amin((1, 2), keepdim=True).double()
+    excess, most = cost.double() - lowest, _FORBIDDING * config.epsilon / 2
+    forbidden = excess.detach() > most
+    # No detour through the other pairs costs more than this.
+    ceiling = min(sum(cost.shape[1:]) * (float(excess.detach()[~forbidden].max()) + 100 * config.epsilon), most)
+    plan, f, g, error, iterations = _solve(torch.where(forbidden, ceiling, excess), a, b, config)
+    if plan.detach()[forbidden].sum() > 1e-12:
+        raise InputError(
+            f"the plan needs pairs whose cost is over {_FORBIDDING / 2:.0e} times epsilon above the lowest, "
+            "where rounding would decide it: raise epsilon or lower those costs"
+        )
+    return plan.masked_fill(forbidden, 0), f + lowest[:, 0], g, error, iterations
 
 
 def _solve_sparse(
@@ -182,7 +204,7 @@ def _solve_sparse(
 
     solutions = solve_each(solve, count, m * n)
     plans = []
-    f, g = torch.zeros(count, m, dtype=torch.float64), torch.zeros(count, n, dtype=torch.float64)
+    f, g = torch.zeros_like(a), torch.zeros_like(b)
     for index, (solution, (rows, columns)) in enumerate(zip(solutions, kept, strict=True)):
         plan = _ImplicitPlan.apply(*problems[index], solution.plan, config.epsilon)
         plans.append(plan if plan.shape == (m, n) else plan.new_zeros(m, n).index_put((rows[:, None], columns), plan))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from otce.errors import InputError
 from otce.transport import dense
 from otce.transport.cost import RowCost, StoredCost
+from otce.transport.duplicates import merge_duplicates
 from otce.transport.newton import Floats, balance
 from otce.transport.plan import Solution, SparsePlan
 from otce.transport.scan import add_column_mass, entries_per_row, select_entries
@@ -131,20 +132,8 @@ class _Solver:
                     held *= 2
                 self.candidates = self.scan(held)
             width = min(width, held)
-            found = Balanced(
-                *balance(
-                    *self.candidates[:3],
-                    self.a,
-                    self.b,
-                    self.g,
-                    epsilon,
-                    width,
-                    daring * width,
-                    stage.tolerance - omitted,
-                    min(schedule.left, steps),
-                    tuple(STEP_RULES),
-                )
-            )
+            limits = (width, daring * width, stage.tolerance - omitted, min(schedule.left, steps), tuple(STEP_RULES))
+            found = Balanced(*balance(*self.candidates[:3], self.a, self.b, self.g, epsilon, *limits))
             schedule.iterations += found.steps
             found = found._replace(error=found.error + omitted)
             # After a long drift, entries that were left out may matter: only a fresh look tells.
@@ -173,7 +162,12 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
     solver = _Solver(cost, a, b, schedule)
     m, n = cost.shape
     earlier = None
-    for stage in schedule.stages(solver.spread(), solver.full_range):
+    merged = merge_duplicates(cost.matrix, solver.sample, a, b) if isinstance(cost, StoredCost) else None
+    if merged:
+        # Its solution is this one's too; the final stage then checks that on the full problem.
+        small = solve_sparse(merged.cost, merged.a, merged.b, Schedule(schedule.config, schedule.for_gradient))
+        solver.g = small.g.numpy()[merged.columns] + schedule.config.epsilon * np.log(b / merged.b[merged.columns])
+    for stage in schedule.stages(0.0 if merged else solver.spread(), solver.full_range):
         epsilon, reached = stage.epsilon, solver.g.copy()
         per_row = solver.entries_per_row(_MASS_WIDTH * epsilon)
         wide = per_row > _SPARSE_ENTRIES_PER_ROW

@@ -14,7 +14,7 @@ def common_rows(clouds: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]] | None:
     if len({cloud.dtype for cloud in clouds}) > 1:
         return None
     words = [cloud.contiguous().view(torch.int32) for cloud in clouds]
-    mixer = torch.randint(2**30, (words[0].shape[1],), generator=torch.Generator().manual_seed(0)) * 2 + 1
+    mixer = torch.randint(2**30, (words[0].shape[1],), generator=torch.Generator().manual_seed(0), device="cpu") * 2 + 1
     hashes = torch.cat([(rows * mixer).sum(1) for rows in words])
     distinct, inverse = hashes.unique(return_inverse=True)
     if len(distinct) > _WORTHWHILE * len(hashes):
