@@ -3,10 +3,16 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import first_call, heads, loss, solver
+from benchmarks import awkward, first_call, heads, loss, solver
 from benchmarks.features import load_features
 
-PARTS = {"solver": solver.run, "loss": loss.run, "heads": heads.run, "first_call": first_call.run}
+PARTS = {
+    "solver": solver.run,
+    "awkward": awkward.run,
+    "loss": loss.run,
+    "heads": heads.run,
+    "first_call": first_call.run,
+}
 
 
 def main() -> None:

@@ -68,7 +68,7 @@ class _Stack(nn.Module):
     def __init__(self, features: Tensor, tasks: Sequence[HeadTask]) -> None:
         super().__init__()
         self.classes = [task.classes for task in tasks]
-        means, scales = zip(*(standardisation(features[task.rows]) for task in tasks), strict=True)
+        means, scales = zip(*(standardisation(features.index_select(0, task.rows)) for task in tasks), strict=True)
         absent = torch.arange(max(self.classes)) >= torch.tensor(self.classes).unsqueeze(1)
         self.register_buffer("means", torch.stack(means).unsqueeze(1))
         self.register_buffer("scales", torch.tensor(scales).view(-1, 1, 1))
@@ -77,19 +77,25 @@ class _Stack(nn.Module):
         self.register_buffer("weight_velocity", torch.zeros_like(self.weight))
         self.register_buffer("bias_velocity", torch.zeros_like(self.bias))
 
-    def step(self, inputs: Tensor, labels: Tensor, shares: Tensor, rate: float, config: HeadConfig) -> Tensor:
-        """One SGD step on inputs (tasks, batch, width), which are overwritten. The others are (tasks, 1, batch)."""
-        inputs.sub_(self.means)
-        # Scaling the logits and the errors is much less work than scaling the inputs.
-        errors = torch.addcmul(self.bias, self.weight @ inputs.mT, self.scales).softmax(1)
-        likelihoods = errors.gather(1, labels)
-        errors.scatter_(1, labels, likelihoods - 1).mul_(shares)
-        self.bias_velocity.mul_(config.momentum).add_(errors.sum(2, keepdim=True))
-        self.weight_velocity.baddbmm_(errors.mul_(self.scales), inputs, beta=config.momentum)
-        self.weight_velocity.add_(self.weight, alpha=config.weight_decay)
-        self.weight.sub_(self.weight_velocity, alpha=rate)
-        self.bias.sub_(self.bias_velocity, alpha=rate)
-        return likelihoods
+    def epoch(
+        self, features: Tensor, rows: Tensor, labels: Tensor, shares: Tensor, rate: float, config: HeadConfig
+    ) -> Tensor:
+        """SGD steps on the batches of `_Epochs`; returns the loss on the last."""
+        batches, tasks, _, size = rows.shape
+        inputs = features.new_empty(tasks, size, features.shape[1])
+        targets = features.new_zeros(batches, tasks, max(self.classes), size).scatter_(2, labels, -shares)
+        for chosen, share, target in zip(rows.flatten(1), shares, targets, strict=True):
+            torch.index_select(features, 0, chosen, out=inputs.flatten(0, 1))
+            inputs.sub_(self.means)
+            # Scaling the logits and the errors is much less work than scaling the inputs.
+            probabilities = torch.addcmul(self.bias, self.weight @ inputs.mT, self.scales).softmax(1)
+            errors = target.addcmul_(probabilities, share)
+            torch.add(errors.sum(2, keepdim=True), self.bias_velocity, alpha=config.momentum, out=self.bias_velocity)
+            self.weight_velocity.baddbmm_(errors.mul_(self.scales), inputs, beta=config.momentum)
+            self.weight_velocity.add_(self.weight, alpha=config.weight_decay)
+            self.weight.sub_(self.weight_velocity, alpha=rate)
+            self.bias.sub_(self.bias_velocity, alpha=rate)
+        return -(probabilities.gather(1, labels[-1]).clamp_min(1e-30).log() * share).sum() / tasks
 
     def heads(self) -> Iterator[Head]:
         for index, classes in enumerate(self.classes):
@@ -115,7 +121,8 @@ class _Epochs:
             rows, labels = torch.zeros(2, len(tasks), length, dtype=torch.int64)
             for index, (task, generator) in enumerate(zip(tasks, generators, strict=True)):
                 order = torch.randperm(len(task.rows), generator=generator)
-                rows[index, : len(order)], labels[index, : len(order)] = task.rows[order], task.labels[order]
+                torch.index_select(task.rows, 0, order, out=rows[index, : len(order)])
+                torch.index_select(task.labels, 0, order, out=labels[index, : len(order)])
             shares = (torch.arange(length) < counts) * (self.batches / counts)
             # Dealing the shuffled rows out in turn makes a task's batches independent of the padding.
             yield tuple(
@@ -140,14 +147,8 @@ class RetrainHeadsModule(LightningModule):
 
     @torch.no_grad()
     def training_step(self, epoch: tuple[Tensor, Tensor, Tensor], index: int) -> Tensor:
-        rows, labels, shares = epoch
         rate = learning_rate(self.config, self.current_epoch)
-        inputs = self.features.new_empty(rows.shape[1], rows.shape[3], self.features.shape[1])
-        likelihoods = []
-        for batch in range(len(rows)):
-            torch.index_select(self.features, 0, rows[batch].flatten(), out=inputs.flatten(0, 1))
-            likelihoods.append(self.stacks[index].step(inputs, labels[batch], shares[batch], rate, self.config))
-        return -(torch.stack(likelihoods).clamp_min(1e-30).log() * shares).sum() / shares.sum()
+        return self.stacks[index].epoch(self.features, *epoch, rate, self.config)
 
     def configure_optimizers(self) -> None:
         return None
