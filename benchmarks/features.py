@@ -35,6 +35,7 @@ def load_features(office31: Path, caltech101: Path) -> Features:
     from otce.models.backbones import build_backbone
     from otce.models.features import cached_features
     from otce.models.source import Source
+    from otce.models.weights import weights_digest
     from otce.store.cache import Cache
 
     cache = Cache(Path(StudyConfig.cache_dir).expanduser())
@@ -49,6 +50,8 @@ def load_features(office31: Path, caltech101: Path) -> Features:
         samples, labels = flatten(
             {label: [Sample(path, fingerprints[path]) for path in group] for label, group in files.train.items()}
         )
-        extracted = cached_features(source, backbone.weights_digest(), samples, TrainerConfig(), cache, f"embed {name}")
+        extracted = cached_features(
+            source, weights_digest(backbone.module), samples, TrainerConfig(), cache, f"embed {name}"
+        )
         features[name] = Labelled(extracted.numpy().copy(), np.array(labels))
     return features

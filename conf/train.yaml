@@ -1,5 +1,6 @@
 defaults:
   - study_schema
+  - shared
   - _self_
   - data: rendered
   - backbone: resnet18
@@ -12,16 +13,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-cache_dir: ${oc.env:OTCE_CACHE_DIR,'~/.cache/otce'}
-
 hydra:
-  # Results go to output_dir, so Hydra needs no folder of its own.
-  run:
-    dir: .
-  sweep:
-    dir: outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}
-    subdir: .
-  output_subdir: null
   help:
     template: |
       Run a transferability study: pretrain a source on each domain, transfer it to
@@ -32,6 +24,12 @@ hydra:
         otce-train experiment=office31_standard data.root=office31  the paper's protocol
 
       == Groups (group=option) ==
-      $APP_CONFIG_GROUPS
+      experiment: demo, folder, office31_standard
+      data: rendered, folder, office31
+      backbone: resnet18, timm, conv4, lenet
+      budget: full, cpu
+      trainer: auto, cpu, gpu
+      logger: csv, none
+
       == Settings (key=value) ==
       $CONFIG

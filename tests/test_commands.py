@@ -89,7 +89,7 @@ def test_errors_are_short(arguments, message, tmp_path):
 
 @pytest.mark.parametrize("path", ["~/x", "vélo/x", "run (1)/x", "a=b", "a,b", "it's", "C:\\data\\", "2024", "[x]"])
 def test_paths_pass_hydras_grammar(path):
-    (override,) = OverridesParser.create().parse_overrides(prepare([f"data.root={path}"], StudyConfig, CONF))
+    (override,) = OverridesParser.create().parse_overrides(prepare([f"data.root={path}"], StudyConfig, CONF, "train"))
     assert override.value() == path
 
 
@@ -97,7 +97,7 @@ def test_a_shadowed_config_is_refused(tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/demo.yaml").touch()
     with pytest.raises(InputError, match="would be ignored"):
-        prepare([f"--config-dir={tmp_path}"], StudyConfig, CONF)
+        prepare([f"--config-dir={tmp_path}"], StudyConfig, CONF, "train")
 
 
 @pytest.mark.parametrize(

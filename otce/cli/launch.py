@@ -13,6 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
 from otce.errors import InputError, OTCEError
 
@@ -21,6 +22,14 @@ C = TypeVar("C")
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def _by_budget(full: object, cpu: object, *, _root_: DictConfig) -> object:
+    return cpu if _root_.budget.name == "cpu" else full
+
+
+# `${budgeted:600,100}` keeps the full protocol's value and the smaller one side by side.
+OmegaConf.register_new_resolver("budgeted", _by_budget)
 
 
 def typed(config: DictConfig, schema: type[C]) -> C:
@@ -57,11 +66,12 @@ def _show_messages() -> None:
 def launch(job: Callable[[C], object], schema: type[C], config_name: str, arguments: Sequence[str]) -> None:
     def run(config: DictConfig) -> None:
         _show_messages()
+        reuse_freed_memory()
         # As for a script, so that an installed command finds the user's own metrics.
         sys.path.append(str(Path.cwd()))
         with _short_errors():
             job(typed(config, schema))
 
     with _short_errors():
-        sys.argv[1:] = prepare(arguments, schema, CONF)
+        sys.argv[1:] = prepare(arguments, schema, CONF, config_name)
     hydra.main(str(CONF), config_name, version_base="1.3")(run)()

@@ -10,57 +10,93 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
 
 from otce.errors import InputError, listing
 from otce.store.files import user_path
 
 _OVERRIDE = re.compile(r"(\+{0,2})([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
-_TEXT_KEYS = ("data.root", "output_dir", "cache_dir", "source_domain")
+_TEXT_KEYS = ("data.root", "output_dir", "cache_dir", "source_domain", "source", "source_images", "target")
+# Stands for any name in a mapping.
+_ANY = "*"
 
 
-def _keys(schema: Any, prefix: str = "") -> dict[str, bool]:
-    """Every dotted key, and whether it is a mapping that takes new entries."""
-    keys = {}
-    for name, kind in typing.get_type_hints(schema).items():
-        keys[prefix + name] = typing.get_origin(kind) is dict
-        if dataclasses.is_dataclass(kind):
-            keys |= _keys(kind, f"{prefix}{name}.")
-    return keys
+def _keys(schema: Any, prefix: str = "") -> list[str]:
+    """Every dotted key under `prefix`."""
+    if typing.get_origin(schema) is dict:
+        children = {_ANY: typing.get_args(schema)[1]}
+    else:
+        children = typing.get_type_hints(schema) if dataclasses.is_dataclass(schema) else {}
+    return [key for name, kind in children.items() for key in (prefix + name, *_keys(kind, f"{prefix}{name}."))]
 
 
-def given_keys(arguments: Sequence[str]) -> set[str]:
-    return {found[2] for argument in arguments if (found := _OVERRIDE.fullmatch(argument))}
+def _filled_in(known: str, key: str) -> str:
+    """A key of the schema, with the names that `key` gives its mappings."""
+    given = key.split(".")
+    return ".".join(
+        given[index] if part == _ANY and index < len(given) else part for index, part in enumerate(known.split("."))
+    )
+
+
+def with_experiment(arguments: Sequence[str], triggers: set[str], experiment: str) -> list[str]:
+    """Chooses `experiment` if the arguments set one of the `triggers` and choose none themselves."""
+    keys = [found[2] if (found := _OVERRIDE.fullmatch(argument)) else None for argument in arguments]
+    if "experiment" in keys or not triggers & set(keys):
+        return list(arguments)
+    first = next(index for index, key in enumerate(keys) if key)
+    return [*arguments[:first], f"experiment={experiment}", *arguments[first:]]
 
 
 def is_sweep(arguments: Sequence[str]) -> bool:
     return any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
 
 
-def prepare(arguments: Sequence[str], schema: Any, conf: Path) -> list[str]:
+def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> list[str]:
     """The arguments as Hydra should get them."""
     _require_unshadowed(arguments, conf)
-    keys, groups = _keys(schema), {path.name for path in conf.iterdir() if path.is_dir()}
+    schema_keys, groups = _keys(schema), _groups(conf, command)
     prepared = []
     for argument in arguments:
         found = _OVERRIDE.fullmatch(argument)
         if found and found[2].split(".")[0] != "hydra":
             _, key, value = found.groups()
-            if key in _TEXT_KEYS:
-                argument = f"{key}={_as_text(value, is_sweep(arguments))}"
-            elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
-                argument = f"{key}=[{','.join(_as_text(name.strip(), False) for name in names[1].split(','))}]"
-            elif key in groups:
+            # Each key, and whether it lies in a mapping, where Hydra wants a mark for a new entry.
+            keys = {_filled_in(known, key): _ANY in known for known in schema_keys}
+            if key in groups:
+                if key == "experiment":
+                    _require_own_experiments(value.split(","), conf, command)
                 argument = f"{key}={value}"
-            elif "." in key and keys.get(key.split(".")[0]):
-                argument = f"++{key}={value}"
             elif key not in keys:
                 close = difflib.get_close_matches(key, [*keys, *groups], 1) or [
                     known for known in keys if known.endswith(f".{key}")
                 ]
                 hint = f"did you mean {' or '.join(close)}?" if close else "--help lists them"
                 raise InputError(f"there is no setting {key}; {hint}")
+            elif key in _TEXT_KEYS:
+                argument = f"{key}={_as_text(value, is_sweep(arguments))}"
+            elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
+                argument = f"{key}=[{','.join(_as_text(name.strip(), False) for name in names[1].split(','))}]"
+            elif keys[key]:
+                argument = f"++{key}={value}"
         prepared.append(argument)
     return prepared
+
+
+def _defaults(path: Path) -> list[Any]:
+    config: Any = OmegaConf.to_container(OmegaConf.load(path))
+    return list(config.get("defaults", []))
+
+
+def _groups(conf: Path, command: str) -> list[str]:
+    return [name for entry in _defaults(conf / f"{command}.yaml") if isinstance(entry, dict) for name in entry]
+
+
+def _require_own_experiments(names: Sequence[str], conf: Path, command: str) -> None:
+    """The commands share one folder of experiments, and Hydra's error for a wrong one does not say so."""
+    for name in names:
+        path = conf / "experiment" / f"{name}.yaml"
+        if path.is_file() and (owner := "finetune" if "recipes" in OmegaConf.load(path) else "train") != command:
+            raise InputError(f"experiment={name} runs with {owner}.py (otce-{owner})")
 
 
 def _as_text(value: str, sweep: bool) -> str:

@@ -1,7 +1,8 @@
 """Range checks that name the setting at fault."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 from otce.errors import InputError
@@ -10,6 +11,15 @@ from otce.errors import InputError
 def require(holds: bool, name: str, expected: str, value: object) -> None:
     if not holds:
         raise InputError(f"{name} must be {expected}, got {value!r}")
+
+
+@contextmanager
+def inside(section: str) -> Iterator[None]:
+    """Puts the section before the name of a setting that fails its check."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{section}.{error}") from None
 
 
 def require_positive(name: str, value: object) -> None:
@@ -22,3 +32,12 @@ def require_at_least(name: str, value: object, least: int) -> None:
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     require(value in choices, name, f"one of {', '.join(choices)}", value)
+
+
+def require_within(name: str, value: float, least: float, most: float) -> None:
+    require(least <= value <= most, name, f"from {least:g} to {most:g}", value)
+
+
+def require_run_name(name: str, value: str) -> None:
+    usable = value.replace("-", "_").replace(".", "_").isidentifier()
+    require(usable, name, "a letter, then letters, digits or ._-", value)

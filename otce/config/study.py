@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from otce.config.checks import require, require_at_least, require_choice, require_positive
+from otce.config.checks import require, require_at_least, require_choice, require_positive, require_run_name
 from otce.config.solver import SolverConfig
 
 # Two weights and a bias.
@@ -171,12 +171,7 @@ class StudyConfig:
     budget: BudgetConfig = field(default_factory=BudgetConfig)
 
     def __post_init__(self) -> None:
-        require(
-            self.name.replace("-", "_").replace(".", "_").isidentifier(),
-            "name",
-            "a letter, then letters, digits or ._-",
-            self.name,
-        )
+        require_run_name("name", self.name)
         for metric in self.metrics:
             usable = metric.isidentifier() and metric not in TABLE_COLUMNS
             require(usable, "a metric's name", "a Python identifier that is not yet a column of transfers.csv", metric)

@@ -52,7 +52,6 @@ def content(images: ClassSamples) -> str:
 
 
 def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
-    """Read every image once, and name all that cannot be read."""
     try:
         if not config.rendered and not config.root:
             raise InputError(f"set data.root to the folder that holds the domains of {config.title}")
@@ -62,19 +61,38 @@ def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
         found = find_domains(root, config.domains)
     except InputError as error:
         raise InputError(f"{error}. {config.how_to_get}".strip()) from None
+    fingerprints = checked_fingerprints(
+        {files.folder: [files.train, files.test or {}] for files in found.values()}, cache
+    )
+    return [_split(name, files, fingerprints, config.test_fraction, seed) for name, files in found.items()]
+
+
+def checked_fingerprints(folders: dict[Path, list[ClassFiles]], cache: Cache) -> dict[Path, str]:
+    """Read every image once, and name all that cannot be read."""
     fingerprints: dict[Path, str] = {}
     faults = []
-    for files in found.values():
-        paths = [path for side in (files.train, files.test or {}) for group in side.values() for path in group]
-        known, unreadable = fingerprint_images(files.folder, paths, cache)
+    for folder, parts in folders.items():
+        paths = [path for part in parts for group in part.values() for path in group]
+        known, unreadable = fingerprint_images(folder, paths, cache)
         fingerprints |= known
         faults += unreadable
     if faults:
         raise InputError(f"{len(faults)} images cannot be read; repair or remove them:{listing(faults, 200)}")
-    return [_split(name, files, fingerprints, config.test_fraction, seed) for name, files in found.items()]
+    return fingerprints
 
 
-def _shuffled(files: ClassFiles, fingerprints: dict[Path, str], seed: int) -> ClassSamples:
+def unseen(images: ClassSamples, seen: ClassSamples) -> ClassSamples:
+    """The images that are no copy of one in `seen`."""
+    known = {sample.fingerprint for sample in flatten(seen)[0]}
+    return {name: [sample for sample in group if sample.fingerprint not in known] for name, group in images.items()}
+
+
+def without_copies(images: ClassSamples) -> ClassSamples:
+    first = {sample.fingerprint: sample for sample in reversed(flatten(images)[0])}
+    return {name: [sample for sample in group if first[sample.fingerprint] is sample] for name, group in images.items()}
+
+
+def shuffled(files: ClassFiles, fingerprints: dict[Path, str], seed: int) -> ClassSamples:
     # By name and not by pixels, so that editing a test image moves no other image.
     return {
         name: [
@@ -85,7 +103,7 @@ def _shuffled(files: ClassFiles, fingerprints: dict[Path, str], seed: int) -> Cl
     }
 
 
-def _draw_split(images: ClassSamples, test_fraction: float) -> tuple[ClassSamples, ClassSamples]:
+def draw_split(images: ClassSamples, test_fraction: float) -> tuple[ClassSamples, ClassSamples]:
     """Split each class. Copies of an image stay on one side, even under different classes."""
     trains: dict[str, bool] = {}
     for group in images.values():
@@ -101,15 +119,14 @@ def _draw_split(images: ClassSamples, test_fraction: float) -> tuple[ClassSample
 
 
 def _split(name: str, files: DomainFiles, fingerprints: dict[Path, str], test_fraction: float, seed: int) -> Domain:
-    train, notes = _shuffled(files.train, fingerprints, seed), []
+    train, notes = shuffled(files.train, fingerprints, seed), []
     if files.unlabelled:
         notes.append(f"{name}: left out {files.unlabelled} images that are in no class folder.")
     if files.test is None:
-        train, test = _draw_split(train, test_fraction)
+        train, test = draw_split(train, test_fraction)
     else:
-        given = _shuffled(files.test, fingerprints, seed)
-        seen = {sample.fingerprint for sample in flatten(train)[0]}
-        test = {label: [sample for sample in group if sample.fingerprint not in seen] for label, group in given.items()}
+        given = shuffled(files.test, fingerprints, seed)
+        test = unseen(given, train)
         if copies := len(flatten(given)[0]) - len(flatten(test)[0]):
             notes.append(f"{name}: left out {copies} test images that are copies of training images.")
     classes = [label for label in train if train[label] and test.get(label)]

@@ -22,6 +22,7 @@ class DomainFiles(NamedTuple):
     train: ClassFiles
     test: ClassFiles | None  # None where the folder gives no split
     unlabelled: int  # images that lie outside every class folder
+    validation: frozenset[Path] = frozenset()  # the images of `train` that the folder gives for validation
 
 
 def plain(name: str) -> str:
@@ -54,7 +55,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_litter(path.name))
 
 
-def _classes_in(folder: Path) -> ClassFiles:
+def classes_in(folder: Path) -> ClassFiles:
     return {child.name: images for child in _subfolders(folder) if (images := _images_under(child))}
 
 
@@ -79,13 +80,13 @@ def _loose_images(*folders: Path) -> int:
 
 def read_domain(folder: Path) -> DomainFiles:
     """`<class>/`, `images/<class>/`, or `train/<class>/` with `val/` and `test/` beside it if given."""
-    classes = _classes_in(folder)
+    classes = classes_in(folder)
     if [plain(name) for name in classes] == ["images"]:
         inner = read_domain(folder / next(iter(classes)))
         return inner._replace(folder=folder, unlabelled=inner.unlabelled + _loose_images(folder))
     # "train" is also the name of a class in several data sets; a split holds class folders.
     named = (name for name in classes if plain(name) in {"images", *_TRAIN, *_VALIDATION, *_TEST})
-    parts = {name: part for name in named if (part := _classes_in(folder / name))}
+    parts = {name: part for name in named if (part := classes_in(folder / name))}
     if not parts:
         return DomainFiles(folder, classes, None, _loose_images(folder))
     train, validation, test = (
@@ -102,6 +103,7 @@ def read_domain(folder: Path) -> DomainFiles:
         training,
         _merged(test or validation, training) or None,
         _loose_images(folder, *(folder / name for name in parts)),
+        frozenset(path for part in validation if test for group in part.values() for path in group),
     )
 
 

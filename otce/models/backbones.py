@@ -1,12 +1,11 @@
 """Feature extractors: LeNet, the four-block convolutional net, and any timm model."""
 
 import difflib
-import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import timm
 import torch
-from safetensors.torch import save
 from timm.data import resolve_model_data_config
 from torch import nn
 
@@ -22,13 +21,6 @@ class Backbone:
     module: nn.Module  # images (n, 3, size, size) to features (n, width)
     preprocessing: Preprocessing
     width: int
-
-    def weights_digest(self) -> str:
-        weights = {
-            name: tensor.clone(memory_format=torch.contiguous_format)
-            for name, tensor in self.module.state_dict().items()
-        }
-        return hashlib.sha256(save(weights)).hexdigest()[:32]
 
 
 def _conv4() -> nn.Module:
@@ -50,11 +42,17 @@ def _lenet() -> nn.Module:
 _SMALL_NETS = {"conv4": _conv4, "lenet": _lenet}
 
 
+def close_names(name: str, others: Iterable[str] = ()) -> str:
+    """A hint for the end of an error message, or nothing."""
+    close = difflib.get_close_matches(name.split(".")[0], [*others, *timm.list_models()])
+    return f"; did you mean {' or '.join(close)}?" if close else ""
+
+
 def _timm_model(config: BackboneConfig) -> tuple[nn.Module, Preprocessing]:
     if not timm.is_model(config.name):
-        close = difflib.get_close_matches(config.name.split(".")[0], [*_SMALL_NETS, *timm.list_models()])
-        hint = f"; did you mean {' or '.join(close)}?" if close else ""
-        raise InputError(f"backbone.name {config.name!r} is not conv4, lenet or a timm model{hint}")
+        raise InputError(
+            f"backbone.name {config.name!r} is not conv4, lenet or a timm model{close_names(config.name, _SMALL_NETS)}"
+        )
     try:
         card = timm.get_pretrained_cfg(config.name)
         sized = {"img_size": config.image_size} if config.image_size and card and card.fixed_input_size else {}

@@ -1,17 +1,18 @@
-"""Passes images through a frozen source, once."""
+"""Passes images through a frozen backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import BatchSampler, Dataset
 
 from otce.config.study import TrainerConfig
 from otce.data.domains import Sample
 from otce.data.images import read_image
+from otce.data.labelled import LabelledImages
 from otce.errors import InputError
 from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import find_device, image_loader
@@ -30,21 +31,39 @@ class _Images(Dataset[Tensor]):
 
 
 @torch.no_grad()
-def extract_features(source: Source, samples: Sequence[Sample], config: TrainerConfig, description: str) -> Tensor:
-    """Features (samples, width) on the CPU."""
-    device = find_device(config)
-    backbone = source.backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    batches = BatchSampler(range(len(samples)), config.batch_size, drop_last=False)
+def embed(
+    backbone: nn.Module, batches: Iterable[Tensor], count: int, config: TrainerConfig, description: str
+) -> Tensor:
+    """Features (count, width) on the CPU. The backbone is left where it was, in evaluation mode."""
+    home, device = next(backbone.parameters()).device, find_device(config)
+    backbone.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     parts = []
-    with progress(description, len(samples), "image") as bar:
-        for images in image_loader(_Images(samples, source.preprocessing), batches, config):
+    with progress(description, count, "image") as bar:
+        for images in batches:
             parts.append(backbone(images.to(device, non_blocking=True, memory_format=torch.channels_last)).cpu())
             bar.update(len(images))
-    backbone.cpu()
+    backbone.to(home)
     features = torch.cat(parts)
     if not features.isfinite().all():
-        raise InputError(f"{description}: the source gives NaN or infinite features; lower pretrain.learning_rate")
+        raise InputError(f"{description}: the model gives NaN or infinite features; lower the learning_rate")
     return features
+
+
+def image_batches(images: LabelledImages, config: TrainerConfig) -> Iterator[Tensor]:
+    return (images.pixels[rows] for rows in torch.arange(len(images)).split(config.batch_size))
+
+
+def embed_images(
+    backbone: nn.Module, preprocessing: Preprocessing, images: LabelledImages, config: TrainerConfig, description: str
+) -> Tensor:
+    batches = (preprocessing.normalised(pixels / 255) for pixels in image_batches(images, config))
+    return embed(backbone, batches, len(images), config, description)
+
+
+def extract_features(source: Source, samples: Sequence[Sample], config: TrainerConfig, description: str) -> Tensor:
+    batches = BatchSampler(range(len(samples)), config.batch_size, drop_last=False)
+    loader = image_loader(_Images(samples, source.preprocessing), batches, config)
+    return embed(source.backbone, loader, len(samples), config, description)
 
 
 def cached_features(

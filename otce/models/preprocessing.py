@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 from timm.data import create_transform
 from torch import Tensor
@@ -30,14 +31,22 @@ class Preprocessing:
         return create_transform(
             self.size,
             interpolation=self.interpolation,
-            mean=self.mean,
-            std=self.std,
             crop_pct=self.crop_pct,
             crop_mode=self.crop_mode,
+            normalize=False,
         )
 
     def __call__(self, image: Image.Image) -> Tensor:
+        return functional.normalize(self.resized(image) / 255, self.mean, self.std, inplace=True)
+
+    def resized(self, image: Image.Image) -> Tensor:
+        """uint8 (3, size, size)."""
         return self._transform(as_viewed(image))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        """A model's input from resized images (n, 3, size, size) that run from 0 to 1."""
+        mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std))
+        return (images - mean).div_(std).contiguous(memory_format=torch.channels_last)
 
     def augmented(self, image: Image.Image, smallest_crop: float, flip: bool, seed: int) -> Tensor:
         """A random crop of at least `smallest_crop` of the area, mirrored half the time if `flip`."""

@@ -1,7 +1,8 @@
 """Where models run, and how images reach them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -18,6 +19,14 @@ def find_device(config: TrainerConfig) -> torch.device:
     if not available[config.accelerator]:
         raise InputError(f"trainer.accelerator is {config.accelerator}, but torch finds no such device")
     return torch.device(config.accelerator)
+
+
+@contextmanager
+def seeded(seed: int, config: TrainerConfig) -> Iterator[None]:
+    """Seeds new weights and dropout, and then gives the caller's generators back."""
+    with torch.random.fork_rng(devices=[0] if find_device(config).type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
 
 
 def image_loader(images: Dataset[Any], batches: Iterable[list[Any]], config: TrainerConfig) -> DataLoader[Any]:

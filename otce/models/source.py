@@ -1,21 +1,27 @@
 """A source: a backbone with the head that it was trained with, and a sample of its own features."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from otce.config.study import BackboneConfig
+from otce.data.images import read_image
 from otce.errors import InputError
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.preprocessing import Preprocessing
+from otce.models.weights import serialised
 from otce.store.files import read_json, user_path, versions, write_json
 
 SOURCE_FORMAT = 1
+_PREDICTED_AT_ONCE = 64
 CARD, WEIGHTS, FEATURES = "source.json", "weights.safetensors", "features.safetensors"
 
 
@@ -36,14 +42,21 @@ class Source(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.backbone(images))
 
+    @torch.no_grad()
+    def predict(self, images: Iterable[str | Path | Image.Image]) -> list[str]:
+        """The class of each image, given as a path or a PIL image."""
+        if isinstance(images, str | Path | Image.Image):
+            raise InputError("predict takes a list of images: put a single one in brackets")
+        opened = (one if isinstance(one, Image.Image) else read_image(user_path(one)) for one in images)
+        inputs, predicted = map(self.preprocessing, opened), []
+        self.eval()
+        while batch := list(islice(inputs, _PREDICTED_AT_ONCE)):
+            predicted += self(torch.stack(batch).to(self.head.weight.device)).argmax(1).tolist()
+        return [self.classes[label] for label in predicted]
+
     def save(self, folder: Path) -> None:
-        weights = {
-            name: tensor.cpu().clone(memory_format=torch.contiguous_format)
-            for name, tensor in self.state_dict().items()
-        }
-        # safetensors' own writer would make the files private to their owner.
-        (folder / WEIGHTS).write_bytes(save(weights))
-        (folder / FEATURES).write_bytes(save({"features": self.features, "labels": self.labels}))
+        (folder / WEIGHTS).write_bytes(serialised(self.state_dict()))
+        (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels}))
         card = {"architecture": self.architecture, "classes": self.classes, "preprocessing": asdict(self.preprocessing)}
         write_json(
             folder / CARD, {"format": SOURCE_FORMAT, **card, "provenance": self.provenance, "versions": versions()}
@@ -51,7 +64,7 @@ class Source(nn.Module):
 
 
 def load_source(folder: str | Path) -> Source:
-    """A source that a study saved, on the CPU in evaluation mode. No pickled code is run."""
+    """A source that a study saved, or a finetuned model, on the CPU in evaluation mode. No pickled code is run."""
     folder = user_path(folder)
     try:
         card = read_json(folder / CARD)

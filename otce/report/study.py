@@ -1,17 +1,16 @@
 """Writes a study's exports: tables, summary, figures, sources and the page."""
 
-import base64
 import json
-import shutil
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from otce.report import tables
-from otce.report.figures import scatter_plots
-from otce.store.files import replacing, versions, write_json, write_text
+from otce.report.page import write_page
+from otce.report.scatter import draw_scatter
+from otce.report.style import save_figure
+from otce.report.text import as_csv, as_latex
+from otce.store.files import copy_folder, write_json, write_text
 from otce.store.output import RESULTS_FORMAT
 from otce.studies.correlation import StudyResult
 from otce.studies.statistics import RESAMPLES, STATISTICS
@@ -44,7 +43,7 @@ def summarise(result: StudyResult) -> dict[str, Any]:
 
 def export_study(result: StudyResult, folder: Path) -> None:
     summary = summarise(result)
-    write_text(folder / "transfers.csv", tables.as_csv(result.transfers))
+    write_text(folder / "transfers.csv", as_csv(result.transfers))
     write_json(
         folder / "tasks.json", {target: [task.classes for task in tasks] for target, tasks in result.tasks.items()}
     )
@@ -55,35 +54,12 @@ def export_study(result: StudyResult, folder: Path) -> None:
         for suffix, pooled in (("", True), ("_by_target", False))
     }
     for name, table in laid_out.items():
-        write_text(folder / "tables" / f"{name}.tex", tables.as_latex(table))
+        write_text(folder / "tables" / f"{name}.tex", as_latex(tables.plain_rows(table), len(table.label_headers)))
 
     figures = {}
     for source, cached in result.source_folders.items():
-        with replacing(folder / "sources" / source) as scratch:
-            shutil.copytree(cached, scratch, ignore=shutil.ignore_patterns(".*"))
-        files = scatter_plots(result, source)
-        figures[source] = base64.b64encode(files["png"]).decode()
-        for kind, content in files.items():
-            with replacing(folder / "figures" / f"scatter_{source}.{kind}") as scratch:
-                scratch.write_bytes(content)
-
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        copy_folder(cached, folder / "sources" / source)
+        figures[source] = save_figure(partial(draw_scatter, result, source), folder, f"scatter_{source}")
+    write_page(
+        folder, "study.html", result.config, summary=summary, tables=laid_out, figures=figures, resamples=RESAMPLES
     )
-    environment.filters["number"] = tables.number
-    # The page is made to be shared, so it leaves out the paths of the machine that it was made on.
-    settings = {key: value for key, value in asdict(result.config).items() if not key.endswith("_dir")}
-    del settings["data"]["root"]
-    page = environment.get_template("study.html").render(
-        config=result.config,
-        summary=summary,
-        tables=laid_out,
-        figures=figures,
-        resamples=RESAMPLES,
-        settings=json.dumps(settings | {"versions": versions()}, indent=2, ensure_ascii=False),
-    )
-    write_text(folder / "report.html", page)

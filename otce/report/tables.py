@@ -1,24 +1,13 @@
-"""Lays the correlations out as tables of text, for the page, the terminal and LaTeX."""
+"""Lays the correlations out as tables."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import pandas as pd
-
+from otce.report.text import Rows, number
 from otce.studies.correlation import StudyResult
 
 _TITLES = {"otce": "OTCE", "f_otce": "F-OTCE", "leep": "LEEP", "nce": "NCE", "h_score": "H-score"}
-_LATEX = {symbol: f"\\{symbol}" for symbol in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-}
 
 
 class Cell(NamedTuple):
@@ -36,10 +25,6 @@ class Table(NamedTuple):
 
 def title(metric: str) -> str:
     return _TITLES.get(metric, metric)
-
-
-def number(value: float, digits: int = 3) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.{digits}f}"
 
 
 def _marked(cells: Sequence[Cell]) -> list[Cell]:
@@ -81,47 +66,12 @@ def _mean(cells: Sequence[Cell]) -> Cell:
     )
 
 
-def _plain_rows(table: Table) -> list[list[str]]:
+def plain_rows(table: Table) -> Rows:
+    """With any published figure in brackets."""
+
     def text(cell: Cell) -> str:
         return number(cell.value) + ("" if cell.published is None else f" ({number(cell.published)})")
 
     return [table.label_headers + table.metric_headers] + [
         labels + [text(cell) for cell in cells] for labels, cells in table.rows
     ]
-
-
-def as_text(table: Table) -> str:
-    rows = _plain_rows(table)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip() for row in rows
-    )
-
-
-def as_latex(table: Table) -> str:
-    """A booktabs tabular, with any published figure in brackets."""
-    header, *body = (
-        " & ".join(text.translate(str.maketrans(_LATEX)) for text in row) + r" \\" for row in _plain_rows(table)
-    )
-    columns = "l" * len(table.label_headers) + "r" * len(table.metric_headers)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            header,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-        ]
-    )
-
-
-def as_csv(table: pd.DataFrame) -> str:
-    """A spreadsheet would run a name that starts like a formula, so such names get a leading apostrophe."""
-
-    def inert(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")) else value
-
-    return table.map(inert).to_csv(index=False, lineterminator="\n")

@@ -35,6 +35,11 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def copy_folder(folder: Path, copy: Path) -> None:
+    with replacing(copy) as scratch:
+        shutil.copytree(folder, scratch, ignore=shutil.ignore_patterns(".*"))
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 from lightning.pytorch.loggers import Logger
 
-import otce
 from otce.config.study import FEWEST_AUXILIARY_TASKS, TABLE_COLUMNS, StudyConfig
 from otce.data.domains import content, load_domains
 from otce.data.folders import match
@@ -16,9 +15,10 @@ from otce.data.tasks import Task, sample_tasks, source_classes
 from otce.errors import InputError
 from otce.models.backbones import build_backbone
 from otce.models.runtime import find_device
-from otce.store.cache import CACHE_FORMAT, Cache
+from otce.models.weights import weights_digest
+from otce.store.cache import Cache
 from otce.store.files import user_path
-from otce.store.keys import digest
+from otce.store.identity import run_identity
 from otce.studies.plugins import load_metrics
 from otce.studies.sources import CachedSource
 from otce.studies.statistics import FEWEST_TASKS, correlation_table, fit_otce
@@ -26,9 +26,6 @@ from otce.studies.transfers import Transfers
 from otce.training.fit import Fitter
 
 log = logging.getLogger(__name__)
-
-# They change where and how fast a study runs, and not what it finds.
-_PLACE_KEYS = ("output_dir", "cache_dir", "trainer", "logger")
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ class CorrelationStudy:
         ]
         backbone = build_backbone(config.backbone)
         self.image_size = backbone.preprocessing.size
-        self.initial_weights = backbone.weights_digest() if config.backbone.pretrained else "seeded"
+        self.initial_weights = weights_digest(backbone.module) if config.backbone.pretrained else "seeded"
 
     def _require_enough_tasks(self, source: str) -> None:
         config = self.config.tasks
@@ -100,15 +97,11 @@ class CorrelationStudy:
 
     @property
     def identity(self) -> str:
-        """A digest of all that decides the results."""
-        settings = {key: value for key, value in asdict(self.config).items() if key not in _PLACE_KEYS}
-        del settings["data"]["root"]
         images = [
             [domain.name, domain.classes, content(domain.train), content(domain.test)]
             for domain in (*self.sources, *self.targets)
         ]
-        code = [otce.__version__, CACHE_FORMAT, [metric.key for metric in self.metrics]]
-        return digest(settings, images, self.initial_weights, code)
+        return run_identity(self.config, images, self.initial_weights, [metric.key for metric in self.metrics])
 
     def run(self, logger: Logger | None = None) -> StudyResult:
         config, fitter = self.config, Fitter(self.config.trainer, logger)

@@ -18,11 +18,10 @@ from otce.data.images import read_image
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
 from otce.models.preprocessing import Preprocessing
-from otce.models.runtime import find_device, image_loader
+from otce.models.runtime import image_loader, seeded
 from otce.models.source import Source
 from otce.training.fit import Fitter
-
-_WARM_UP = 0.1
+from otce.training.optimiser import adamw
 
 
 class PretrainModule(LightningModule):
@@ -42,13 +41,7 @@ class PretrainModule(LightningModule):
             {"params": self.source.backbone.parameters(), "lr": self.config.learning_rate},
             {"params": self.source.head.parameters(), "lr": self.config.head_learning_rate},
         ]
-        optimizer = torch.optim.AdamW(groups, weight_decay=self.config.weight_decay, fused=True)
-
-        def rate(step: int) -> float:
-            return min(1, (step + 1) / (_WARM_UP * self.steps)) * (1 + math.cos(math.pi * step / self.steps)) / 2
-
-        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+        return adamw(groups, self.config.weight_decay, self.steps)
 
 
 @dataclass(frozen=True)
@@ -87,8 +80,7 @@ def pretrain_source(
     images: ClassSamples, backbone: BackboneConfig, config: PretrainConfig, seed: int, fitter: Fitter, name: str
 ) -> Source:
     samples, labels = flatten(images)
-    with torch.random.fork_rng(devices=[0] if find_device(fitter.config).type == "cuda" else []):
-        torch.manual_seed(seed)
+    with seeded(seed, fitter.config):
         source = Source(backbone.name, build_backbone(backbone), list(images))
         batches = _SeededBatches(len(samples), config.batch_size, seed)
         loader = image_loader(_AugmentedImages(samples, labels, source.preprocessing, config), batches, fitter.config)

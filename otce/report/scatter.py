@@ -1,45 +1,23 @@
 """The scatter plots of the paper's Figure 5."""
 
-import io
 import math
-import warnings
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from otce.report.tables import number, title
+from otce.report.style import COLOURS
+from otce.report.tables import title
+from otce.report.text import number
 from otce.studies.correlation import StudyResult
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#444444")
 _MARKERS = "os^Dv"
 _MOST_COLUMNS = 5
-_STYLE = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,
-}
 
 
-def scatter_plots(result: StudyResult, source: str) -> dict[str, bytes]:
-    """One source's accuracy against each metric, as PNG and PDF."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, files = _draw(result, source), {}
-        for kind in ("png", "pdf"):
-            buffer = io.BytesIO()
-            figure.savefig(buffer, format=kind, dpi=130)
-            files[kind] = buffer.getvalue()
-        return files
-
-
-def _draw(result: StudyResult, source: str) -> Figure:
+def draw_scatter(result: StudyResult, source: str) -> Figure:
+    """One source's accuracy against each metric."""
     judged = result.transfers[(result.transfers["source"] == source) & ~result.transfers["auxiliary"]]
     pooled = result.correlations[(result.correlations["source"] == source) & result.correlations["target"].isna()]
     # A domain keeps its colour from one source's figure to the next.
@@ -56,7 +34,7 @@ def _draw(result: StudyResult, source: str) -> Figure:
     for axis, metric, pearson in zip(axes.flat, pooled["metric"], pooled["pearson"], strict=False):
         for target, own in judged.groupby("target"):
             index = domains.index(target)
-            look = {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+            look = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
             handles[str(target)] = axis.scatter(own[metric], own["accuracy"], s=16, alpha=0.7, linewidths=0, **look)
         if not pd.isna(pearson):
             line = np.polynomial.Polynomial.fit(judged[metric], judged["accuracy"], 1)

@@ -1,0 +1,52 @@
+"""Random views of a batch of images, made on the images' own device."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import grid_sample, interpolate
+
+from otce.config.recipe import AugmentConfig
+
+_WARP_POINTS = 4
+
+
+def augmented(images: Tensor, config: AugmentConfig, generator: Generator) -> Tensor:
+    """`images` are square, (n, 3, size, size), from 0 to 1. The generator is on the CPU."""
+    if config == AugmentConfig():
+        return images
+    grid = _sampling_grid(len(images), images.shape[-1], config, generator, images.device)
+    views = grid_sample(images, grid, padding_mode="border", align_corners=False)
+    if not config.colour:
+        return views
+    factors = 1 + config.colour * (2 * torch.rand(3, len(images), 1, 1, 1, generator=generator) - 1)
+    brightness, contrast, saturation = factors.to(images.device)
+    grey = views.mean(1, keepdim=True)
+    views = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(views, saturation), contrast)
+    return views.mul_(brightness).clamp_(0, 1)
+
+
+def _sampling_grid(count: int, size: int, config: AugmentConfig, generator: Generator, device: torch.device) -> Tensor:
+    """Where each pixel of a view lies in its image, (count, size, size, 2), with the sides at -1 and 1."""
+    turn, shear, stretch, zoom, mirror, *moves = 2 * torch.rand(7, count, generator=generator) - 1
+    scale = config.zoom_out ** ((1 + zoom) / 2) / config.zoom_in ** ((1 - zoom) / 2)
+    aspect = config.stretch ** (stretch / 2)
+    sides = torch.stack((scale * aspect, scale / aspect), 1)
+    # A view that is smaller than its image may lie anywhere in it.
+    offset = torch.stack(moves, 1) * ((1 - sides).clamp_min(0) + 2 * config.shift)
+    if config.flip:
+        sides[:, 0] *= torch.where(mirror < 0, -1, 1)
+    angle, shear = math.radians(config.rotation) * turn, config.shear * shear
+    cos, sin = angle.cos(), angle.sin()
+    linear = torch.stack((cos, cos * shear - sin, sin, sin * shear + cos), 1).view(-1, 2, 2) * sides[:, None]
+    centres = (2 * torch.arange(size, device=device) + 1) / size - 1
+    points = torch.stack(torch.meshgrid(centres, centres, indexing="xy")).flatten(1)
+    grid = (linear.to(device) @ points + offset.to(device)[..., None]).view(count, 2, size, size)
+    if config.warp:
+        bends = 2 * config.warp * torch.randn(count, 2, _WARP_POINTS, _WARP_POINTS, generator=generator)
+        # Cubic interpolation is linear and separable, and two small products are much faster than it.
+        basis = interpolate(
+            torch.eye(_WARP_POINTS)[None, None], (size, _WARP_POINTS), mode="bicubic", align_corners=True
+        )[0, 0].to(device)
+        grid += basis @ bends.to(device) @ basis.T
+    return grid.permute(0, 2, 3, 1)

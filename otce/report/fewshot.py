@@ -1,0 +1,146 @@
+"""Writes a few-shot benchmark's exports."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from otce.config.finetune import META_LEARNERS, FinetuneConfig
+from otce.report.page import write_page
+from otce.report.style import save_figure
+from otce.report.text import Rows, as_csv, as_latex
+from otce.report.transfer_figures import MOMENT_TITLES, draw_features, draw_gains
+from otce.store.files import copy_folder, write_json, write_text
+from otce.store.output import RESULTS_FORMAT
+from otce.studies.fewshot import FewShotResult
+from otce.studies.paired import method_summaries
+from otce.studies.probes import MEASURES, SOURCE_SAMPLES
+
+EXPORTS = ("episodes.csv", "summary.json", "report.html", "figures", "tables", "sources")
+_TITLES = {
+    "maml": "MAML",
+    "matchingnet": "MatchingNet",
+    "protonet": "ProtoNet",
+    "relationnet": "RelationNet",
+    "finetune": "Plain finetune",
+    "otce_published": "OTCE, as published",
+    "control": "Control",
+    "otce_finetune": "OTCE, tuned",
+    "retrain_head": "Retrained head",
+}
+_POSTER_METHODS = (*META_LEARNERS, "finetune", "otce_published")
+
+Summary = dict[str, Any]
+
+
+def _title(method: str) -> str:
+    return _TITLES.get(method, method)
+
+
+def _estimate(found: Summary | None, sign: str = "", scale: float = 100, digits: int = 2) -> str:
+    if found is None:
+        return ""
+    interval = "" if found["half_width"] is None else f" ± {scale * found['half_width']:.{digits}f}"
+    return f"{scale * found['mean']:{sign}.{digits}f}{interval}"
+
+
+def under_trained(config: FinetuneConfig) -> bool:
+    return config.budget.name != "full" or config.data.name == "rendered"
+
+
+def accuracy_tables(summaries: list[Summary], config: FinetuneConfig) -> dict[str, Rows]:
+    """The poster's rows beside its figures, and our own recipes apart."""
+    poster = [["Backbone", "Method", "Accuracy (%)", "Published", "Over plain finetune"]]
+    ours = [["Backbone", "Method", "Accuracy (%)", "Over plain finetune", "Over the control"]]
+    for summary in summaries:
+        backbone, method, gains = summary["backbone"], summary["method"], summary["gain_over"]
+        mark = " (under-trained)" if method in META_LEARNERS and under_trained(config) else ""
+        row = [backbone, _title(method) + mark, _estimate(summary["accuracy"])]
+        if method in _POSTER_METHODS:
+            published = config.published.get(backbone, {}).get(method)
+            figure = "{:.2f} ± {:.2f}".format(*published) if published else ""
+            poster.append([*row, figure, _estimate(gains.get("finetune"), "+")])
+        else:
+            ours.append([*row, _estimate(gains.get("finetune"), "+"), _estimate(gains.get("control"), "+")])
+    return {name: _without_empty_columns(rows) for name, rows in (("poster", poster), ("tuned", ours)) if rows[1:]}
+
+
+def _without_empty_columns(rows: Rows) -> Rows:
+    return [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
+
+
+def _probe_table(summaries: list[Summary]) -> Rows:
+    rows = [["Backbone", "Method", "When", "F-OTCE, support", "F-OTCE, queries", "Class-mean accuracy (%)"]]
+    formats = dict(zip(MEASURES, ((1, 3), (1, 3), (100, 2)), strict=True))
+    for summary in summaries:
+        for moment, means in summary["probes"].items():
+            cells = [f"{scale * means[name]:.{digits}f}" for name, (scale, digits) in formats.items()]
+            if moment == "after_stage":
+                changes = (_estimate(summary["stage_change"][name], "+", *form) for name, form in formats.items())
+                cells = [f"{cell} ({change})" for cell, change in zip(cells, changes, strict=True)]
+            row = [summary["backbone"], "" if moment == "before" else _title(summary["method"]), MOMENT_TITLES[moment]]
+            # Every method starts from the same source.
+            if row not in [known[:3] for known in rows]:
+                rows.append([*row, *cells])
+    return rows
+
+
+def _gains(summaries: list[Summary]) -> list[tuple[str, Summary]]:
+    """Each recipe against the nearest one without its change."""
+    gains = []
+    for summary in summaries:
+        method, over = summary["method"], summary["gain_over"]
+        reference = "control" if method not in _POSTER_METHODS and "control" in over else "finetune"
+        if method not in META_LEARNERS and reference in over:
+            gains.append((f"{summary['backbone']}: {_title(method)} vs {_title(reference).lower()}", over[reference]))
+    return gains
+
+
+def export_episodes(result: FewShotResult, folder: Path) -> None:
+    write_text(folder / "episodes.csv", as_csv(result.episodes))
+
+
+def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
+    """Returns the tables of accuracy."""
+    config, episodes = result.config, result.episodes
+    summaries, errors = method_summaries(episodes), episodes["marginal_error"].dropna()
+    summary = {
+        "format": RESULTS_FORMAT,
+        "name": config.name,
+        "data": config.data.title,
+        "split": config.data.split,
+        "budget": config.budget.name,
+        **result.sizes,
+        "largest_marginal_error": float(errors.max()) if len(errors) else None,
+        "methods": summaries,
+        "published": config.published,
+        "notes": result.notes,
+    }
+    export_episodes(result, folder)
+    write_json(folder / "summary.json", summary)
+    accuracies = accuracy_tables(summaries, config)
+    tables = accuracies | {"probes": _probe_table(summaries)}
+    for name, rows in tables.items():
+        write_text(folder / "tables" / f"{name}.tex", as_latex(rows, 3 if name == "probes" else 2))
+    for backbone, cached in result.source_folders.items():
+        copy_folder(cached, folder / "sources" / backbone)
+    gains = _gains(summaries)
+    pictures = {
+        f"{backbone}, {_title(method)}": save_figure(
+            partial(draw_features, looks), folder, f"features_{backbone}_{method}"
+        )
+        for backbone, methods in result.first_episode.items()
+        for method, looks in methods.items()
+        if config.recipes[method].uses_transport
+    }
+    write_page(
+        folder,
+        "fewshot.html",
+        config,
+        summary=summary,
+        tables=tables,
+        gains=save_figure(partial(draw_gains, gains), folder, "gains") if gains else None,
+        pictures=pictures,
+        under_trained=under_trained(config) and any(one["method"] in META_LEARNERS for one in summaries),
+        source_samples=min(SOURCE_SAMPLES, result.sizes["source_images"]),
+    )
+    return accuracies

@@ -1,0 +1,36 @@
+"""The look that all figures share, and their files."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from otce.store.files import replacing
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#444444")
+_STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+}
+
+
+def save_figure(draw: Callable[[], Figure], folder: Path, name: str) -> str:
+    """Writes `figures/<name>` as PNG and PDF, and returns the PNG as an address for the page."""
+    files = {kind: io.BytesIO() for kind in ("png", "pdf")}
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = draw()
+        for kind, buffer in files.items():
+            figure.savefig(buffer, format=kind, dpi=130)
+            with replacing(folder / "figures" / f"{name}.{kind}") as scratch:
+                scratch.write_bytes(buffer.getvalue())
+    return f"data:image/png;base64,{base64.b64encode(files['png'].getvalue()).decode()}"

@@ -1,0 +1,59 @@
+"""Tables as text: for the terminal, LaTeX and spreadsheets."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+# A header and then the body.
+Rows = list[list[str]]
+
+_LATEX = {symbol: f"\\{symbol}" for symbol in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def number(value: float, digits: int = 3) -> str:
+    return "n/a" if math.isnan(value) else f"{value:.{digits}f}"
+
+
+def as_text(rows: Rows) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip() for row in rows
+    )
+
+
+def as_latex(rows: Rows, label_columns: int) -> str:
+    """A booktabs tabular."""
+    header, *body = (" & ".join(text.translate(str.maketrans(_LATEX)) for text in row) + r" \\" for row in rows)
+    columns = "l" * label_columns + "r" * (len(rows[0]) - label_columns)
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            header,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+            "",
+        ]
+    )
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run a name that starts like a formula, so such names get a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")) else value
+
+    return table.map(inert).to_csv(index=False, lineterminator="\n")

@@ -1,0 +1,158 @@
+"""The poster's benchmark: every method on the same few-shot episodes."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from lightning.pytorch.loggers import Logger
+from torch import Tensor
+
+from otce.config.finetune import META_LEARNERS, FinetuneConfig
+from otce.config.study import BackboneConfig
+from otce.data.benchmarks import load_benchmark
+from otce.data.episodes import Episode, Episodes
+from otce.errors import OTCEError
+from otce.models.backbones import build_backbone
+from otce.models.preprocessing import Preprocessing
+from otce.models.runtime import find_device
+from otce.models.source import Source
+from otce.progress import progress
+from otce.store.cache import Cache
+from otce.store.files import user_path
+from otce.store.identity import run_identity
+from otce.studies.fewshot_models import FewShotModels
+from otce.studies.probes import MEASURES, MOMENTS, SOURCE_SAMPLES, Probe, watched
+from otce.training.fit import Fitter
+from otce.training.meta import MetaLearner, episode_pixels
+from otce.training.transfer import Transfer
+
+log = logging.getLogger(__name__)
+
+COLUMNS = (
+    "backbone",
+    "episode",
+    "method",
+    "accuracy",
+    *(f"{measure}_{moment}" for measure in MEASURES for moment in MOMENTS),
+    "marginal_error",
+)
+
+
+@dataclass
+class FewShotResult:
+    config: FinetuneConfig
+    sizes: dict[str, int]
+    notes: list[str]
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    source_folders: dict[str, Path] = field(default_factory=dict)
+    # Backbone to method to what the probe saw at each moment of the first episode.
+    first_episode: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+
+    @property
+    def episodes(self) -> pd.DataFrame:
+        return pd.DataFrame(self.rows, columns=list(COLUMNS))
+
+
+def _accuracy(scores: Tensor, labels: Tensor) -> float:
+    return int((scores.argmax(1).cpu() == labels).sum()) / len(labels)
+
+
+class FewShotStudy:
+    """Making one checks the data and every setting; `run` then does the long work."""
+
+    def __init__(self, config: FinetuneConfig) -> None:
+        assert config.image_size
+        self.config, self.preprocessing = config, Preprocessing(config.image_size)
+        self.cache = Cache(user_path(config.cache_dir).absolute())
+        find_device(config.trainer)
+        for name in config.backbones:
+            build_backbone(BackboneConfig(name, False, config.image_size))
+        self.images, target = load_benchmark(config.data, config.image_size, self.preprocessing.resized, self.cache)
+        self.episodes = Episodes(target, config.episodes, config.seed, "the target")
+        if set(config.methods) & set(META_LEARNERS):
+            self.source_episodes = Episodes(self.images, config.episodes, config.seed, "the source")
+        self.source_sample = self.images.sample(SOURCE_SAMPLES, config.seed)
+        # The last look at an untouched source, which every recipe of that episode shares.
+        self._before: tuple[Any, dict[str, Any]] = None, {}
+        self.identity = run_identity(config, self.images.key, self.images.classes, target.key, target.classes)
+
+    def run(self, logger: Logger | None, save: Callable[[FewShotResult], None]) -> FewShotResult:
+        """`save` is called after each episode that was not yet cached."""
+        config, target = self.config, self.episodes
+        sizes = {
+            "source_images": len(self.images),
+            "source_classes": len(self.images.classes),
+            "target_images": sum(map(len, target.rows.values())),
+            "target_classes": len(target.rows),
+        }
+        notes = (
+            [f"Target classes left out for having too few different images: {target.left_out}."]
+            if target.left_out
+            else []
+        )
+        result = FewShotResult(config, sizes, notes)
+        for note in notes:
+            log.warning(note)
+        models = FewShotModels(self.images, self.preprocessing, config, self.cache, Fitter(config.trainer, logger))
+        for backbone in filter(config.methods_of, config.backbones):
+            log.info("%s: %d episodes of %s", backbone, config.episodes.count, ", ".join(config.methods_of(backbone)))
+            for computed in self._run_backbone(backbone, models, result):
+                if computed:
+                    save(result)
+        return result
+
+    def _run_backbone(self, backbone: str, models: FewShotModels, result: FewShotResult) -> Iterator[bool]:
+        """Adds one episode's rows at a time, and yields whether any was new."""
+        config = self.config
+        source, source_key, result.source_folders[backbone] = models.source(backbone)
+        methods: dict[str, tuple[Any, Callable[[Episode, int], dict[str, Any]]]] = {}
+        for method in config.methods_of(backbone):
+            if method in config.recipes:
+                key = [source_key, self.source_sample.key, config.recipes[method]]
+                methods[method] = key, partial(self._by_recipe, source, method, models.fitter)
+            else:
+                learner, learner_key = models.learner(method, source, source_key, self.source_episodes)
+                methods[method] = learner_key, partial(self._by_learner, learner)
+
+        with progress(f"{backbone} episodes", config.episodes.count, "episode") as bar:
+            for number in range(config.episodes.count):
+                episode, computed = self.episodes.draw(number), False
+                for method, (method_key, compute) in methods.items():
+                    inputs = [method_key, episode.support.key, episode.query.key, episode.support.classes, episode.seed]
+                    if (record := self.cache.read("episodes", inputs)) is None:
+                        try:
+                            record, computed = compute(episode, number), True
+                        except OTCEError as error:
+                            raise type(error)(f"{method} with {backbone}, episode {number}: {error}") from None
+                        self.cache.write("episodes", inputs, record)
+                    looks = record.pop("looks", {})
+                    seen = {f"{name}_{moment}": look[name] for moment, look in looks.items() for name in MEASURES}
+                    result.rows.append({"backbone": backbone, "episode": number, "method": method, **record, **seen})
+                    if looks and number == 0:
+                        result.first_episode.setdefault(backbone, {})[method] = looks
+                bar.update()
+                yield computed
+
+    def _by_recipe(self, source: Source, method: str, fitter: Fitter, episode: Episode, number: int) -> dict[str, Any]:
+        # The curves of one episode show how a recipe trains; those of hundreds would bury them.
+        fitter = fitter if number == 0 else Fitter(fitter.config)
+        recipe, name = self.config.recipes[method], f"{source.architecture} {method}"
+        transfer = Transfer(source, self.images, episode.support, recipe, episode.seed, fitter, name)
+        probe = Probe(self.source_sample, episode.support, episode.query, draws=number == 0)
+        if self._before[0] != (source, number):
+            self._before = (source, number), probe.look(transfer)
+        model, looks = watched(transfer, probe)
+        looks = {"before": self._before[1], **looks}
+        with torch.no_grad():
+            accuracy = _accuracy(model.head(transfer.features(episode.query)), episode.query.labels)
+        return {"accuracy": accuracy, "marginal_error": transfer.largest_marginal_error, "looks": looks}
+
+    @torch.no_grad()
+    def _by_learner(self, learner: MetaLearner, episode: Episode, _number: int) -> dict[str, Any]:
+        scores = learner(*(pixels.to(learner.device) for pixels in episode_pixels(episode)))
+        return {"accuracy": _accuracy(scores, episode.query.labels)}

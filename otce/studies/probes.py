@@ -1,0 +1,87 @@
+"""Looks at a backbone's features at each moment of a transfer. Nothing here feeds back into training."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otce.data.labelled import LabelledImages
+from otce.metrics.differences import f_otce
+from otce.models.source import Source
+from otce.training.new_head import class_means
+from otce.training.transfer import Transfer
+
+MOMENTS = ("before", "after_stage", "after_finetune")
+MEASURES = ("training_score", "held_out_score", "class_mean_accuracy")
+SOURCE_SAMPLES = 256
+MOST_DRAWN_CLASSES = 7
+_MOST_DRAWN_POINTS = 400
+
+
+@dataclass(frozen=True)
+class Probe:
+    source_images: LabelledImages | None  # without them, the source's saved features stand in
+    train: LabelledImages
+    held_out: LabelledImages
+    draws: bool
+
+    def look(self, transfer: Transfer) -> dict[str, Any]:
+        """The `MEASURES`, and under "picture" the points to draw. A source without data gives no scores."""
+        train, held_out = transfer.features(self.train), transfer.features(self.held_out)
+        zs, ys = transfer.source.features, transfer.source.labels
+        if self.source_images:
+            zs, ys = transfer.features(self.source_images), self.source_images.labels
+        nearest = torch.cdist(held_out, class_means(train, self.train.labels)).argmin(1)
+        right = self.train.labels.unique()[nearest] == self.held_out.labels
+        found: dict[str, Any] = {"class_mean_accuracy": float(right.double().mean())}
+        if len(ys):
+            found["training_score"] = float(f_otce(zs, ys, train, self.train.labels))
+            found["held_out_score"] = float(f_otce(zs, ys, held_out, self.held_out.labels))
+        if self.draws:
+            found["picture"] = self._picture(train, held_out)
+        return found
+
+    def _picture(self, train: Tensor, held_out: Tensor) -> dict[str, Any]:
+        drawn = self.train.labels.unique()[:MOST_DRAWN_CLASSES]
+        chosen = torch.isin(self.train.labels, drawn)
+        centre, axes = _plane(train[chosen], self.train.labels[chosen])
+        picture: dict[str, Any] = {"classes": [self.train.classes[label] for label in drawn.tolist()]}
+        for name, features, labels in (
+            ("train", train, self.train.labels),
+            ("held_out", held_out, self.held_out.labels),
+        ):
+            rows = torch.isin(labels, drawn).nonzero()[:, 0]
+            rows = rows[:: math.ceil(len(rows) / _MOST_DRAWN_POINTS) or 1]
+            picture[name] = {
+                "points": ((features[rows] - centre) @ axes).tolist(),
+                "labels": torch.searchsorted(drawn, labels[rows]).tolist(),
+            }
+        return picture
+
+
+def _plane(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The least linear map that spaces the class means evenly on the unit circle, so that pictures compare."""
+    means = class_means(features, labels)
+    centre, angles = means.mean(0), 2 * math.pi * torch.arange(len(means)) / len(means)
+    axes = torch.linalg.pinv(means - centre, rtol=1e-4) @ torch.stack((angles.cos(), angles.sin()), 1)
+    if len(means) == 2:
+        # Two means span only a line; the other axis is the widest spread within the classes.
+        within = features - means[labels.unique(return_inverse=True)[1]]
+        axes[:, 1] = torch.linalg.svd(within, full_matrices=False).Vh[0] * axes[:, 0].norm()
+    return centre, axes
+
+
+def watched(
+    transfer: Transfer, probe: Probe, validation: LabelledImages | None = None
+) -> tuple[Source, dict[str, dict[str, Any]]]:
+    """Runs a transfer; returns its model, and what the probe saw after each phase that it has."""
+    looks = {}
+    if transfer.recipe.stage.runs:
+        transfer.run_stage()
+        looks["after_stage"] = probe.look(transfer)
+    model = transfer.finetune(validation)
+    if transfer.recipe.finetune.runs:
+        looks["after_finetune"] = probe.look(transfer)
+    return model, looks

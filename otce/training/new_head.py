@@ -1,0 +1,66 @@
+"""The head that finetuning starts from."""
+
+import torch
+from torch import Tensor, nn
+
+from otce.config.recipe import RecipeConfig
+from otce.config.solver import SolverConfig
+from otce.config.study import HeadConfig
+from otce.metrics.coupling import label_coupling
+from otce.training.finetune import unit_spread
+from otce.training.fit import Fitter
+from otce.training.heads import HeadTask, retrain_heads, standardisation
+
+
+class ScaledHead(nn.Module):
+    """A linear head on `(features - mean) * scale`, so that one learning rate serves any backbone."""
+
+    mean: Tensor
+
+    def __init__(self, mean: Tensor, scale: float, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.scale, self.weight, self.bias = scale, nn.Parameter(weight), nn.Parameter(bias)
+
+    @classmethod
+    def random(cls, width: int, classes: int) -> "ScaledHead":
+        linear = nn.Linear(width, classes)
+        return cls(torch.zeros(width), 1.0, linear.weight.data, linear.bias.data)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.bias, (features - self.mean) * self.scale, self.weight.T)
+
+    def as_linear(self) -> dict[str, Tensor]:
+        """The state of the `nn.Linear` that gives the same logits."""
+        weight = self.weight.detach() * self.scale
+        return {"weight": weight, "bias": self.bias.detach() - weight @ self.mean}
+
+
+def class_means(features: Tensor, labels: Tensor) -> Tensor:
+    """A row for each label that occurs, in sorted order."""
+    _, index, counts = labels.unique(return_inverse=True, return_counts=True)
+    return features.new_zeros(len(counts), features.shape[1]).index_add_(0, index, features) / counts[:, None]
+
+
+def fitted_head(
+    features: Tensor, labels: Tensor, source: tuple[Tensor, Tensor], recipe: RecipeConfig, seed: int, fitter: Fitter
+) -> ScaledHead:
+    """A retrained head, or one that picks the nearest class mean."""
+    config, (mean, scale) = recipe.head, standardisation(features)
+    if config.start == "retrained":
+        task = HeadTask(torch.arange(len(labels)), labels, int(labels.max()) + 1, seed)
+        (head,) = retrain_heads(features, [task], HeadConfig(), fitter, "head")
+        return ScaledHead(mean, scale * config.sharpness, head.weight / (scale * config.sharpness), head.bias.clone())
+    means = class_means((features - mean) * scale, labels)
+    if config.coupling_share:
+        means = means.lerp(_matched_source_means(*source, features, labels, recipe), config.coupling_share)
+    return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
+
+
+def _matched_source_means(zs: Tensor, ys: Tensor, zt: Tensor, yt: Tensor, recipe: RecipeConfig) -> Tensor:
+    """For each target class, the standardised source class means, weighted as the plan matches them to it."""
+    if recipe.transport.relative:
+        zs, zt = unit_spread(zs), unit_spread(zt)
+    coupling = label_coupling(zs, ys, zt, yt, SolverConfig(recipe.transport.epsilon_at(1))).float()
+    mean, scale = standardisation(zs)
+    return (coupling / coupling.sum(0)).T @ class_means((zs - mean) * scale, ys)

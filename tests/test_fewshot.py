@@ -1,0 +1,230 @@
+import json
+import shutil
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hydra import compose, initialize_config_dir
+from PIL import Image
+from scipy import stats
+from test_transfer import images
+
+from otce.cli.finetune import finetune
+from otce.cli.launch import CONF, typed
+from otce.cli.overrides import prepare
+from otce.config.finetune import BenchmarkDataConfig, EpisodesConfig, FinetuneConfig
+from otce.config.recipe import StageConfig
+from otce.data.benchmarks import load_benchmark
+from otce.data.episodes import Episodes
+from otce.data.lists import read_list
+from otce.errors import InputError
+from otce.models.preprocessing import Preprocessing
+from otce.studies import fewshot
+from otce.studies.fewshot import FewShotStudy
+from otce.training.fit import Fitter
+
+BENCHMARKS = ["mnist_omniglot", "caltech101_miniimagenet"]
+
+
+def configure(*overrides):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(compose("finetune", prepare(overrides, FinetuneConfig, CONF, "finetune")), FinetuneConfig)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, write_domains):
+    """Both benchmarks in their real layouts."""
+    root, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    raw = root / "MNIST/raw"
+    raw.mkdir(parents=True)
+    for part in ("train", "t10k"):
+        pixels, labels = rng.integers(256, size=(80, 28, 28), dtype=np.uint8), np.arange(80, dtype=np.uint8) % 10
+        (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, 80, 28, 28) + pixels.tobytes())
+        (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 80) + labels.tobytes())
+    write_domains(
+        root, ["background/Latin", "evaluation/Keble", "evaluation/ULOG"], 3, 6, "omniglot-py/images_{domain}/{name}"
+    )
+    write_domains(root, ["101_ObjectCategories"], 4, 6, "caltech101/{domain}/{name}")
+    objects = root / "caltech101/101_ObjectCategories"
+    (objects / "class_3").rename(objects / "BACKGROUND_Google")
+    write_domains(root, ["val", "test"], 3, 6, "miniImageNet/images/{domain}_{name}")
+    for part in ("val", "test"):
+        paths = sorted((root / "miniImageNet/images").glob(f"{part}_*/*"))
+        rows = [f"{path.parent.name}/{path.name},{path.parent.name}\n" for path in paths]
+        (root / f"miniImageNet/{part}.csv").write_text("filename,label\n" + "".join(rows))
+    return root
+
+
+def tiny(experiment, root, folder, *overrides):
+    config = configure(
+        f"experiment={experiment}",
+        *([f"data.root={root}"] if experiment in BENCHMARKS else []),
+        f"output_dir={folder / 'out'}",
+        f"cache_dir={folder / 'cache'}",
+        *["image_size=16", "pretrain.epochs=1", "meta.episodes=2", "trainer=cpu"],
+        *["episodes.count=3", "episodes.ways=3", "episodes.shots=2", "episodes.queries=3"],
+        *overrides,
+    )
+    for recipe in config.recipes.values():
+        for phase in (recipe.stage, recipe.finetune):
+            phase.steps, phase.epochs = 2 * phase.runs, 0
+    return config
+
+
+@pytest.mark.parametrize("experiment", [*BENCHMARKS, "fewshot_demo"])
+def test_every_benchmark_runs_and_its_summary_follows_from_its_table(experiment, root, tmp_path):
+    config = tiny(experiment, root, tmp_path)
+    out = finetune(config)
+    table, summary = pd.read_csv(out / "episodes.csv"), json.loads((out / "summary.json").read_text())
+    assert len(table) == 3 * sum(len(config.methods_of(backbone)) for backbone in config.backbones)
+    assert set(table["method"]) == set(config.methods)
+    for found in summary["methods"]:
+        accuracy = table[table["backbone"] == found["backbone"]].pivot_table("accuracy", "episode", "method")
+        assert found["accuracy"]["mean"] == pytest.approx(accuracy[found["method"]].mean())
+        for reference, gain in found["gain_over"].items():
+            if (accuracy[found["method"]] - accuracy[reference]).std() > 1e-9:
+                interval = stats.ttest_rel(accuracy[found["method"]], accuracy[reference]).confidence_interval()
+                assert (gain["mean"] - gain["half_width"], gain["mean"] + gain["half_width"]) == pytest.approx(interval)
+    page = (out / "report.html").read_text()
+    for methods in config.published.values():
+        assert all("{:.2f} ± {:.2f}".format(*figure) in page for figure in methods.values())
+    assert ("under-trained" in page) == (experiment == "fewshot_demo")
+    assert str(tmp_path) not in page
+    assert (out / f"figures/features_{config.backbones[0]}_otce_finetune.pdf").exists()
+
+
+@pytest.mark.parametrize("budget", ["full", "cpu"])
+@pytest.mark.parametrize("experiment", [*BENCHMARKS, "fewshot_demo"])
+def test_the_control_is_the_tuned_recipe_without_the_transport_term(experiment, budget):
+    recipes = configure(f"experiment={experiment}", f"budget={budget}").recipes
+    tuned, control = recipes["otce_finetune"], recipes["control"]
+    assert tuned.uses_transport
+    assert not control.uses_transport
+    assert control.head.start == "class_means"
+    assert control.head == replace(tuned.head, coupling_share=0.0)
+    assert control.finetune == replace(tuned.finetune, steps=tuned.finetune.steps + tuned.stage.steps)
+    assert replace(recipes["otce_published"], stage=StageConfig()) == recipes["finetune"]
+
+
+def test_a_run_that_stops_continues_and_ends_the_same(root, tmp_path, monkeypatch):
+    settings = ["backbones=[lenet]", "meta.backbone=lenet", "methods=[protonet,finetune,otce_finetune]"]
+    whole = finetune(tiny("mnist_omniglot", root, tmp_path / "whole", *settings))
+    config, watched, calls = tiny("mnist_omniglot", root, tmp_path, *settings), fewshot.watched, []
+
+    def counted(*arguments):
+        calls.append(1)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return watched(*arguments)
+
+    monkeypatch.setattr(fewshot, "watched", counted)
+    with pytest.raises(KeyboardInterrupt):
+        finetune(config)
+    assert len(pd.read_csv(tmp_path / "out/episodes.csv")) == 3
+    assert (finetune(config) / "episodes.csv").read_text() == (whole / "episodes.csv").read_text()
+    assert len(calls) == 7
+    monkeypatch.setattr(Fitter, "fit_steps", None)
+    fewer = finetune(
+        tiny("mnist_omniglot", root, tmp_path, *settings, "episodes.count=1", f"output_dir={tmp_path / 'b'}")
+    )
+    pd.testing.assert_frame_equal(pd.read_csv(fewer / "episodes.csv"), pd.read_csv(whole / "episodes.csv")[:3])
+
+
+def test_queries_never_reach_the_model(root, tmp_path, monkeypatch):
+    methods = "methods=[finetune,otce_published,control,otce_finetune]"
+    draw, watched, weights = Episodes.draw, fewshot.watched, []
+
+    def recorded(*arguments):
+        model, looks = watched(*arguments)
+        weights[-1].append(model.state_dict())
+        return model, looks
+
+    def other_queries(self, number):
+        episode = draw(self, number)
+        return episode._replace(query=replace(episode.query, pixels=255 - episode.query.pixels, key="other"))
+
+    monkeypatch.setattr(fewshot, "watched", recorded)
+    for drawing in (draw, other_queries):
+        weights.append([])
+        monkeypatch.setattr(Episodes, "draw", drawing)
+        config = tiny("mnist_omniglot", root, tmp_path, "backbones=[conv4]", "episodes.count=1", methods)
+        FewShotStudy(config).run(None, lambda _: None)
+    assert len(weights[0]) == 4
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_episodes_are_balanced_disjoint_and_seeded():
+    pool = images(8, 9, 0)
+    episodes = Episodes(pool, EpisodesConfig(ways=4, shots=2, queries=5), 0, "pool")
+    class_of = {
+        pixels.numpy().tobytes(): pool.classes[label] for pixels, label in zip(pool.pixels, pool.labels, strict=True)
+    }
+    drawn = [episodes.draw(number) for number in range(20)]
+    for episode in drawn:
+        seen = set()
+        for part, each in ((episode.support, 2), (episode.query, 5)):
+            keys = [pixels.numpy().tobytes() for pixels in part.pixels]
+            assert [class_of[key] for key in keys] == [part.classes[label] for label in part.labels]
+            assert part.labels.bincount().tolist() == [each] * 4
+            seen |= set(keys)
+        assert len(seen) == 28
+    assert len({episode.support.key for episode in drawn}) == 20
+    assert torch.equal(episodes.draw(7).query.pixels, drawn[7].query.pixels)
+    with pytest.raises(InputError, match=r"5 classes .* of 20 different images .* has 0"):
+        Episodes(pool, EpisodesConfig(), 0, "pool")
+
+
+def load(name, root, cache, split="test"):
+    return load_benchmark(BenchmarkDataConfig(name, root=str(root), split=split), 16, Preprocessing(16).resized, cache)
+
+
+def test_the_splits_hold_their_own_classes(root, cache):
+    assert {name[:5] for name in load("mnist_omniglot", root, cache, "validation")[1].classes} == {"Latin"}
+    mnist, omniglot = load("mnist_omniglot", root, cache)
+    assert (len(mnist), len(mnist.classes), len(omniglot.classes)) == (80, 10, 6)
+    first = np.asarray(Image.open(omniglot.pixels.paths[0]))
+    assert np.array_equal(omniglot.pixels[torch.tensor([0])][0].permute(1, 2, 0), 255 - first)
+    for split, prefix in (("validation", "val_"), ("test", "test_")):
+        caltech, mini = load("caltech101_miniimagenet", root, cache, split)
+        assert caltech.classes == ["class_0", "class_1", "class_2"]
+        assert mini.classes == [prefix + name for name in caltech.classes]
+
+
+def test_copies_count_once_and_missing_files_are_named(root, cache, tmp_path):
+    root = shutil.copytree(root, tmp_path / "copy")
+    folder = root / "miniImageNet/images/test_class_0"
+    shutil.copy(folder / "0.png", folder / "1.png")
+    assert load("caltech101_miniimagenet", root, cache)[1].labels.bincount().tolist() == [5, 6, 6]
+    for name in ("2.png", "3.png"):
+        (folder / name).unlink()
+    with pytest.raises(InputError, match=r"(?s)2 images cannot be read.*2\.png.*3\.png"):
+        load("caltech101_miniimagenet", root, cache)
+    shutil.rmtree(root / "MNIST")
+    with pytest.raises(InputError, match="MNIST/raw"):
+        load("mnist_omniglot", root, cache)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "filename,label\na b.jpg,x\nc.jpg,y\n",
+        "\ufeffFilename;LABEL\r\na b.jpg;x\r\n\r\n;\r\nc.jpg;y",
+        'My split\n\nlabel\tnote\tfilename\nx\t1\t"a b.jpg"\n y \t2\tc.jpg\ny\t3\tc.jpg\n',
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(text, tmp_path):
+    (tmp_path / "list.csv").write_text(text, newline="")
+    assert read_list(tmp_path / "list.csv", tmp_path) == {"x": [tmp_path / "a b.jpg"], "y": [tmp_path / "c.jpg"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("a.jpg,x\n", "no header"), ("filename,label\na.jpg\n", "line 2"), ("filename,label\na,x\na,y\n", "both x and y")],
+)
+def test_a_bad_list_names_its_fault(text, message, tmp_path):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_list(tmp_path / "list.csv", tmp_path)

@@ -1,0 +1,158 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image, ImageOps
+from test_fewshot import configure
+from test_transfer import make_source
+
+import otce
+from otce.cli.finetune import finetune
+from otce.config.finetune import SplitConfig
+from otce.data.domains import flatten
+from otce.data.target import load_target
+from otce.errors import InputError
+from otce.training.fit import Fitter
+
+
+@pytest.fixture
+def work(tmp_path, write_domains):
+    write_domains(tmp_path, ("target", "old"), classes=3, images=12)
+    (tmp_path / "source").mkdir()
+    make_source().save(tmp_path / "source")
+    return tmp_path
+
+
+def run(work, *overrides, out="out"):
+    paths = {"source": "source", "target": "target", "output_dir": out, "cache_dir": "cache"}
+    config = configure("experiment=own_images", *(f"{key}={work / name}" for key, name in paths.items()), *overrides)
+    for recipe in config.recipes.values():
+        for phase in (recipe.stage, recipe.finetune):
+            phase.steps, phase.epochs = 4 * phase.runs, 0
+    folder = finetune(config)
+    return folder, json.loads((folder / "summary.json").read_text())
+
+
+@pytest.mark.parametrize("method", ["otce_finetune", "control", "otce_published", "finetune", "retrain_head"])
+def test_the_saved_model_gives_the_reported_accuracy(method, work):
+    out, summary = run(work, f"method={method}")
+    table, model = pd.read_csv(out / "predictions.csv"), otce.load_source(out / "model")
+    paths = [work / "target" / path for path in table["path"]]
+    predicted = model.predict(paths)
+    assert predicted == table["predicted"].tolist() == model.predict(map(Image.open, paths))
+    assert summary["test_accuracy"] == sum(map(str.__eq__, predicted, (path.parent.name for path in paths))) / len(
+        paths
+    )
+    assert summary["images"] == {"train": 21, "validation": 6, "test": 9}
+    assert summary["used_otce"] == method.startswith("otce") == (summary["largest_marginal_error"] is not None)
+    assert len(model.features) == 21
+    assert str(work) not in (out / "report.html").read_text() + (out / "model/source.json").read_text()
+
+
+def test_the_stage_logs_its_entropy_and_marginal_error(work):
+    out, summary = run(work, "method=otce_published", f"source_images={work / 'old'}")
+    curves = pd.read_csv(next(out.glob("logs/*/metrics.csv")))
+    assert curves["entropy/stage target"].count() == 4
+    assert curves["marginal_error/stage target"].max() <= 1e-4
+    assert list(summary["probes"]) == ["before", "after_stage", "after_finetune"]
+
+
+def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **settings: create(name, **settings))
+    _, plain = run(work, "source=test_resnet", "image_size=32")
+    assert not plain["used_otce"]
+    assert "finetuned plainly" in plain["notes"][0]
+    _, summary = run(work, "source=test_resnet", "image_size=32", f"source_images={work / 'old'}", out="other")
+    assert summary["used_otce"]
+
+
+def test_test_images_change_no_weight_and_train_nothing_again(work, monkeypatch):
+    out, _ = run(work)
+    for path in pd.read_csv(out / "predictions.csv")["path"]:
+        ImageOps.invert(Image.open(work / "target" / path)).save(work / "target" / path)
+    with pytest.raises(InputError, match="another run"):
+        run(work)
+    with monkeypatch.context() as patch:
+        patch.setattr(Fitter, "fit_steps", None)
+        run(work, out="cached")
+    fresh, _ = run(work, f"cache_dir={work / 'empty'}", out="fresh")
+    torch.testing.assert_close(*(otce.load_source(one / "model").state_dict() for one in (out, fresh)), atol=0, rtol=0)
+
+
+def test_held_out_images_never_serve_as_source_images(work):
+    _, summary = run(work, f"source_images={work / 'target'}")
+    assert "Left out 15 source images" in summary["notes"][0]
+
+
+def test_names_stay_text(work):
+    (work / "target/class_0").rename(work / "target/=1+1 <b>$x^$")
+    out, _ = run(work)
+    assert "<b>" not in (out / "report.html").read_text()
+    assert "\n'=1+1" in (out / "predictions.csv").read_text()
+    assert "=1+1 <b>$x^$" in otce.load_source(out / "model").classes
+
+
+def names(images):
+    return {sample.path.parent.parent.name for sample in flatten(images)[0]}
+
+
+def test_a_given_split_is_kept_and_copies_never_cross_it(tmp_path, cache, write_domains):
+    root = write_domains(tmp_path / "data", ("train", "Val", "test"), classes=3, images=5)
+    for origin, copy in (("train", "Val"), ("train", "test"), ("Val", "test")):
+        shutil.copy(root / origin / "class_0/0.png", root / copy / f"class_0/{origin}.png")
+    shutil.rmtree(root / "test/class_2")
+    target = load_target(root, SplitConfig(), 0, cache)
+    parts = target.train, target.validation, target.test
+    assert [names(part) for part in parts] == [{"train"}, {"Val"}, {"test"}]
+    assert [[len(group) for group in part.values()] for part in parts] == [[5, 5, 5], [5, 5, 5], [5, 5, 0]]
+    assert "Left out 3" in target.notes[0]
+    assert "no test image: class_2" in target.notes[1]
+
+    shutil.rmtree(root / "test")
+    target = load_target(root, SplitConfig(), 0, cache)
+    assert [names(part) for part in (target.train, target.validation, target.test)] == [{"train"}, {"train"}, {"Val"}]
+    (root / "Val/class_1").rename(root / "Val/clas_1")
+    with pytest.raises(InputError, match=r"no training image .* clas_1"):
+        load_target(root, SplitConfig(), 0, cache)
+
+
+def test_a_rare_class_stays_in_the_model(work):
+    (work / "target/rare").mkdir()
+    Image.new("RGB", (9, 9), "red").save(work / "target/rare/only.png")
+    out, summary = run(work)
+    assert summary["classes"]["rare"] == {
+        "train": 1,
+        "validation": 0,
+        "test": 0,
+        "test_accuracy": None,
+        "mistaken_for": None,
+    }
+    assert otce.load_source(out / "model").classes[-1] == "rare"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["source=resnet81"], "neither a saved source's folder nor a timm model; did you mean resnet"),
+        (["source={work}/target"], "cannot be read as a saved source"),
+        (["source=null"], "source must be"),
+        (["target={work}/nothing"], "is not a folder"),
+        (["target={work}/target/class_0"], "at least two class folders"),
+        (["source_images={work}/source"], "source_images .* two class folders"),
+        (["method=maml"], "method must be one of"),
+        (["image_size=64"], "takes 16 px"),
+        (["split.test=0.9"], "sum under 1"),
+        (["recipes.control.finetune.stpes=3"], "did you mean recipes.control.finetune.steps"),
+        (["recipes.control.finetune.learning_rate=0"], "recipes.control.finetune.*learning_rate must be"),
+        (["experiment=mnist_omniglot"], "source must be unset"),
+        (["experiment=office31_standard"], "runs with train.py"),
+    ],
+)
+def test_bad_input_is_refused_before_any_output(overrides, message, work):
+    with pytest.raises(InputError, match=message):
+        run(work, *(override.format(work=work) for override in overrides))
+    assert not (work / "out").exists()
