@@ -23,4 +23,6 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e ".[dev]"
+	@# The tests read only its estimators, which need none of its heavy dependencies.
+	$(BIN)/pip install --no-deps transformer-ranker==0.2.0
 	touch $@ .venv/.runtime

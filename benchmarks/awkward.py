@@ -6,7 +6,8 @@ import numpy as np
 
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.solver import measure
-from benchmarks.timing import duration, print_header, print_row
+from benchmarks.timing import print_header, print_row
+from otce.report.text import duration
 
 
 def _collapsed(side: Labelled) -> Labelled:

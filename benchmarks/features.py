@@ -53,5 +53,5 @@ def load_features(office31: Path, caltech101: Path) -> Features:
         extracted = cached_features(
             source, weights_digest(backbone.module), samples, TrainerConfig(), cache, f"embed {name}"
         )
-        features[name] = Labelled(extracted.numpy().copy(), np.array(labels))
+        features[name] = Labelled(extracted.features.numpy().copy(), np.array(labels))
     return features

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.features import Features, draw
-from benchmarks.timing import duration, print_header, print_row
+from benchmarks.timing import print_header, print_row
+from otce.report.text import duration
 
 _PROGRAM = """
 import sys, time

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from benchmarks.features import Features
-from benchmarks.timing import duration, print_header, print_row, timed
+from benchmarks.timing import print_header, print_row, timed
 from otce.config.study import HeadConfig, TrainerConfig
+from otce.report.text import duration
 from otce.training.fit import Fitter
 from otce.training.heads import Head, HeadTask, learning_rate, retrain_heads, standardisation
 

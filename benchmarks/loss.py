@@ -6,7 +6,8 @@ import torch
 import otce
 from benchmarks.features import Features, draw
 from benchmarks.peers import cost_matrix, pot_exact, score_with
-from benchmarks.timing import duration, median_seconds, print_header, print_row
+from benchmarks.timing import median_seconds, print_header, print_row
+from otce.report.text import duration
 
 
 def run(features: Features) -> None:

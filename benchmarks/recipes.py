@@ -18,7 +18,7 @@ from otce.cli.memory import reuse_freed_memory
 from otce.config.finetune import FinetuneConfig
 from otce.config.recipe import RecipeConfig
 from otce.studies.fewshot import FewShotStudy
-from otce.studies.paired import mean_interval
+from otce.studies.statistics import mean_interval
 
 _TRIALS = Path(__file__).with_name("trials")
 _NO_PARENT = "-"

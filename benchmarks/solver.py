@@ -15,8 +15,9 @@ import torch
 import otce
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.peers import PEERS, cost_matrix, marginal_error, score_with
-from benchmarks.timing import duration, median_seconds, print_header, print_row, timed
+from benchmarks.timing import median_seconds, print_header, print_row, timed
 from otce.config.solver import TOLERANCE
+from otce.report.text import duration
 
 CASES = (
     ("amazon", 500, "webcam", 500),

@@ -22,14 +22,6 @@ def median_seconds(call: Callable[[], object], seconds: float = 2.0) -> float:
     return statistics.median(times)
 
 
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.1f} s"
-        if seconds >= 1
-        else f"{1e3 * seconds:.{0 if seconds >= 0.1 else 1 if seconds >= 0.003 else 2}f} ms"
-    )
-
-
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

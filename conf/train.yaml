@@ -13,6 +13,19 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# For ground_truth=finetune.
+finetune:
+  epochs: ${budgeted:100,5}
+  batch_size: 32
+  optimiser: sgd
+  learning_rate: 1e-3
+  weight_decay: 1e-4
+  schedule: cosine
+  augment: { stretch: 1.2, zoom_in: 1.3, flip: "${pretrain.flip}" }
+fusion:
+  tasks: ${budgeted:50,20}
+  target_alone_epochs: ${budgeted:100,10}
+
 hydra:
   help:
     template: |
@@ -24,8 +37,11 @@ hydra:
         otce-train experiment=office31_standard data.root=office31  the paper's protocol
 
       == Groups (group=option) ==
-      experiment: demo, folder, office31_standard
-      data: rendered, folder, office31
+      experiment: demo, folder, camvid_segmentation, and office31_ or domainnet_ with standard, fixed_size,
+        fewshot, fewshot_finetune, selection, fusion, auxiliary or metrics
+      data: rendered, folder, office31, domainnet, camvid
+      tasks: standard, fixed_size, fewshot
+      metrics: paper, all
       backbone: resnet18, timm, conv4, lenet
       budget: full, cpu
       trainer: auto, cpu, gpu

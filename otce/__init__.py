@@ -15,10 +15,19 @@ if TYPE_CHECKING:
     from otce.metrics.baselines import nce as nce
     from otce.metrics.differences import differences as differences
     from otce.metrics.differences import f_otce as f_otce
+    from otce.metrics.divergence import sinkhorn_divergence as sinkhorn_divergence
     from otce.metrics.fitted import OTCE as OTCE
+    from otce.metrics.joint import jc_otce as jc_otce
+    from otce.metrics.linear import logme as logme
+    from otce.metrics.linear import regularised_h_score as regularised_h_score
+    from otce.metrics.linear import sfda as sfda
     from otce.metrics.loss import OTCELoss as OTCELoss
+    from otce.metrics.pixels import pixel_differences as pixel_differences
     from otce.metrics.plugin import MetricInputs as MetricInputs
     from otce.metrics.plugin import source_free as source_free
+    from otce.metrics.separation import gbc as gbc
+    from otce.metrics.separation import knn as knn
+    from otce.metrics.separation import transrate as transrate
     from otce.models.source import load_source as load_source
     from otce.transport.sinkhorn import sinkhorn as sinkhorn
 
@@ -33,12 +42,21 @@ _MODULES = {
     "OTCELoss": "metrics.loss",
     "differences": "metrics.differences",
     "f_otce": "metrics.differences",
+    "gbc": "metrics.separation",
     "h_score": "metrics.baselines",
+    "jc_otce": "metrics.joint",
+    "knn": "metrics.separation",
     "leep": "metrics.baselines",
     "load_source": "models.source",
+    "logme": "metrics.linear",
     "nce": "metrics.baselines",
+    "pixel_differences": "metrics.pixels",
+    "regularised_h_score": "metrics.linear",
+    "sfda": "metrics.linear",
     "sinkhorn": "transport.sinkhorn",
+    "sinkhorn_divergence": "metrics.divergence",
     "source_free": "metrics.plugin",
+    "transrate": "metrics.separation",
 }
 __all__ = list(_MODULES)
 

@@ -43,6 +43,37 @@ entry_points(group="console_scripts")["otce-train"].load()()
     assert json.loads((out / "summary.json").read_text())["mean_pearson"]["otce"] > 0.5
     assert "rendered data" in (out / "report.html").read_text()
 
+    finetune = program.replace("otce-train", "otce-finetune")
+    done = python("-c", finetune, "episodes.count=3", "output_dir=few", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert done.returncode == 0, done.stderr
+    accuracy = pd.read_csv(tmp_path / "few/episodes.csv").groupby("method")["accuracy"].mean()
+    assert accuracy["otce_finetune"] > accuracy["finetune"] > 0.3
+
+
+def test_a_terminated_fit_does_not_look_successful(tmp_path):
+    program = """
+import os, signal, lightning, torch
+from otce.config.study import TrainerConfig
+from otce.training.fit import Fitter
+
+class Module(lightning.LightningModule):
+    def training_step(self, _):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return torch.ones((), requires_grad=True)
+
+    def configure_optimizers(self):
+        return None
+
+Fitter(TrainerConfig("cpu")).fit_steps(Module(), [0, 1, 2], "fit")
+"""
+    assert python("-c", program, cwd=tmp_path).returncode == 143
+
+
+def test_a_misspelt_recipe_is_refused(tmp_path):
+    done = python(ROOT / "finetune.py", "recipes.otce_finetun.finetune.steps=5", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "otce_finetun: is it misspelt" in done.stderr
+
 
 def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
     write_domains(tmp_path / "vélo (1)")
@@ -104,7 +135,7 @@ def test_a_shadowed_config_is_refused(tmp_path):
     ("program", "absent"),
     [
         ("import otce; otce.f_otce([[0.0]], [0], [[1.0]], [0]); otce.FOTCE()", "lightning hydra timm wandb pandas"),
-        ("import otce, otce.cli.train", "torch numpy"),
+        ("import otce, otce.cli.train, otce.cli.finetune", "torch numpy"),
     ],
 )
 def test_imports_stay_light(program, absent, tmp_path):

@@ -16,12 +16,12 @@ from otce.cli.finetune import finetune
 from otce.cli.launch import CONF, typed
 from otce.cli.overrides import prepare
 from otce.config.finetune import BenchmarkDataConfig, EpisodesConfig, FinetuneConfig
-from otce.config.recipe import StageConfig
+from otce.config.recipe import PhaseConfig, RecipeConfig, StageConfig
 from otce.data.benchmarks import load_benchmark
 from otce.data.episodes import Episodes
-from otce.data.lists import read_list
 from otce.errors import InputError
 from otce.models.preprocessing import Preprocessing
+from otce.report.fewshot import accuracy_tables
 from otce.studies import fewshot
 from otce.studies.fewshot import FewShotStudy
 from otce.training.fit import Fitter
@@ -89,11 +89,10 @@ def test_every_benchmark_runs_and_its_summary_follows_from_its_table(experiment,
                 interval = stats.ttest_rel(accuracy[found["method"]], accuracy[reference]).confidence_interval()
                 assert (gain["mean"] - gain["half_width"], gain["mean"] + gain["half_width"]) == pytest.approx(interval)
     page = (out / "report.html").read_text()
-    for methods in config.published.values():
-        assert all("{:.2f} ± {:.2f}".format(*figure) in page for figure in methods.values())
-    assert ("under-trained" in page) == (experiment == "fewshot_demo")
+    assert not summary["published"], "the published figures are for five-way five-shot episodes"
+    assert "under-trained" in page
     assert str(tmp_path) not in page
-    assert (out / f"figures/features_{config.backbones[0]}_otce_finetune.pdf").exists()
+    assert (out / f"figures/features_{config.backbones[0]}_otce_published.pdf").exists()
 
 
 @pytest.mark.parametrize("budget", ["full", "cpu"])
@@ -104,9 +103,37 @@ def test_the_control_is_the_tuned_recipe_without_the_transport_term(experiment, 
     assert tuned.uses_transport
     assert not control.uses_transport
     assert control.head.start == "class_means"
-    assert control.head == replace(tuned.head, coupling_share=0.0)
+    assert control.head == replace(tuned.head, coupled=False)
     assert control.finetune == replace(tuned.finetune, steps=tuned.finetune.steps + tuned.stage.steps)
     assert replace(recipes["otce_published"], stage=StageConfig()) == recipes["finetune"]
+
+
+def test_the_published_figures_stand_beside_episodes_like_the_posters():
+    config = configure("experiment=mnist_omniglot")
+    found = [{"backbone": "conv4", "method": "maml", "accuracy": {"mean": 0.5, "half_width": 0.1}, "gain_over": {}}]
+    assert accuracy_tables(found, config)["poster"][1] == ["conv4", "MAML", "50.00 ± 10.00", "88.60 ± 1.14"]
+
+
+def test_the_control_follows_a_change_to_the_tuned_recipe_and_a_new_name_makes_a_recipe():
+    recipes = configure("recipes.otce_finetune.finetune.augment.flip=true", "recipes.mine.finetune.steps=5").recipes
+    assert recipes["control"].finetune.augment.flip
+    assert recipes["mine"] == RecipeConfig(finetune=PhaseConfig(steps=5))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("recipes.control.finetune.steps=5", "change recipes.otce_finetune instead"),
+        ("recipes.otce_finetune.stage.epochs=1", "give stage.steps"),
+        ("recipes.otce_published.finetune.batch_norm=frozen", "stage.batch_norm must be frozen"),
+        ("recipes.finetune.finetune.steps=many", "recipes.finetune.finetune.steps"),
+        ("method=finetune", "methods lists them"),
+        ("experiment=own_images source=a target=b methods=[finetune]", "method names one"),
+    ],
+)
+def test_settings_that_would_mislead_are_refused(overrides, message):
+    with pytest.raises(InputError, match=message):
+        configure(*overrides.split())
 
 
 def test_a_run_that_stops_continues_and_ends_the_same(root, tmp_path, monkeypatch):
@@ -205,26 +232,3 @@ def test_copies_count_once_and_missing_files_are_named(root, cache, tmp_path):
     shutil.rmtree(root / "MNIST")
     with pytest.raises(InputError, match="MNIST/raw"):
         load("mnist_omniglot", root, cache)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "filename,label\na b.jpg,x\nc.jpg,y\n",
-        "\ufeffFilename;LABEL\r\na b.jpg;x\r\n\r\n;\r\nc.jpg;y",
-        'My split\n\nlabel\tnote\tfilename\nx\t1\t"a b.jpg"\n y \t2\tc.jpg\ny\t3\tc.jpg\n',
-    ],
-)
-def test_a_list_reads_the_same_however_it_was_saved(text, tmp_path):
-    (tmp_path / "list.csv").write_text(text, newline="")
-    assert read_list(tmp_path / "list.csv", tmp_path) == {"x": [tmp_path / "a b.jpg"], "y": [tmp_path / "c.jpg"]}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("a.jpg,x\n", "no header"), ("filename,label\na.jpg\n", "line 2"), ("filename,label\na,x\na,y\n", "both x and y")],
-)
-def test_a_bad_list_names_its_fault(text, message, tmp_path):
-    (tmp_path / "list.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_list(tmp_path / "list.csv", tmp_path)

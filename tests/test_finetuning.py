@@ -15,6 +15,7 @@ from otce.config.finetune import SplitConfig
 from otce.data.domains import flatten
 from otce.data.target import load_target
 from otce.errors import InputError
+from otce.store.cache import Cache
 from otce.training.fit import Fitter
 
 
@@ -105,7 +106,7 @@ def test_a_given_split_is_kept_and_copies_never_cross_it(tmp_path, cache, write_
     for origin, copy in (("train", "Val"), ("train", "test"), ("Val", "test")):
         shutil.copy(root / origin / "class_0/0.png", root / copy / f"class_0/{origin}.png")
     shutil.rmtree(root / "test/class_2")
-    target = load_target(root, SplitConfig(), 0, cache)
+    target = load_target(root, SplitConfig(), 0, set(), cache)
     parts = target.train, target.validation, target.test
     assert [names(part) for part in parts] == [{"train"}, {"Val"}, {"test"}]
     assert [[len(group) for group in part.values()] for part in parts] == [[5, 5, 5], [5, 5, 5], [5, 5, 0]]
@@ -113,11 +114,11 @@ def test_a_given_split_is_kept_and_copies_never_cross_it(tmp_path, cache, write_
     assert "no test image: class_2" in target.notes[1]
 
     shutil.rmtree(root / "test")
-    target = load_target(root, SplitConfig(), 0, cache)
+    target = load_target(root, SplitConfig(), 0, set(), cache)
     assert [names(part) for part in (target.train, target.validation, target.test)] == [{"train"}, {"train"}, {"Val"}]
     (root / "Val/class_1").rename(root / "Val/clas_1")
     with pytest.raises(InputError, match=r"no training image .* clas_1"):
-        load_target(root, SplitConfig(), 0, cache)
+        load_target(root, SplitConfig(), 0, set(), cache)
 
 
 def test_a_rare_class_stays_in_the_model(work):
@@ -156,3 +157,13 @@ def test_bad_input_is_refused_before_any_output(overrides, message, work):
     with pytest.raises(InputError, match=message):
         run(work, *(override.format(work=work) for override in overrides))
     assert not (work / "out").exists()
+
+
+def test_a_model_is_never_tested_on_images_that_trained_its_source(work):
+    first, _ = run(work, out="first")
+    trained = {
+        sample.path for sample in flatten(load_target(work / "target", SplitConfig(), 0, set(), Cache(work)).train)[0]
+    }
+    out, summary = run(work, f"source={first / 'model'}", "seed=1")
+    assert not {work / "target" / path for path in pd.read_csv(out / "predictions.csv")["path"]} & trained
+    assert "that the source was trained on" in summary["notes"][0]

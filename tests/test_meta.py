@@ -6,6 +6,7 @@ from test_transfer import CPU, images, inputs, make_source
 from torch.nn.functional import cross_entropy
 
 from otce.config.finetune import EpisodesConfig, MamlConfig, MetaConfig
+from otce.config.recipe import AugmentConfig
 from otce.data.episodes import Episodes
 from otce.training.fit import Fitter
 from otce.training.meta import LEARNERS, MAML, SourceEpisodes, episode_pixels
@@ -19,7 +20,7 @@ def test_a_learner_learns_and_judges_each_query_alone(name):
     config = MetaConfig(episodes=40, learning_rate=3e-3, maml=MamlConfig(2, 2, 0.1))
     learner = LEARNERS[name](make_source(), config, 3)
     episodes = Episodes(images(6, 10, 1), SHAPE, 0, "source")
-    curve = Fitter(CPU).fit_steps(learner, SourceEpisodes(episodes, 40), name)
+    curve = Fitter(CPU).fit_steps(learner, SourceEpisodes(episodes, 40, AugmentConfig(shift=0.02)), name)
     assert curve[-1]["loss"] < 0.7 * curve[0]["loss"]
     later = [episodes.draw(number) for number in range(40, 45)]
     right = [learner(*episode_pixels(episode)).argmax(1) == episode.query.labels for episode in later]

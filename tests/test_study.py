@@ -196,7 +196,8 @@ def test_exports(finished):
     assert pooled["pearson"] == pytest.approx(judged["otce"].corr(judged["accuracy"]))
     assert f"{pooled['pearson']:.3f}" in page
     assert "paper 0.123" in page
-    assert [link[:14] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png"] * 3
+    assert [link[:14] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png"] * 4
+    assert page.count("data:image/png") == 4
     assert str(folder) not in page
     assert (out / "figures/scatter_art.pdf").read_bytes().startswith(b"%PDF")
     assert otce.load_source(out / "sources/art").classes == summary["sources"]["art"]["classes"]
@@ -215,18 +216,6 @@ def test_names_stay_text(tmp_path, write_domains):
     assert "fixed weights" in page
     assert "'=1+1" in set(pd.read_csv(out / "transfers.csv")["source"])
     assert r"\$x\textasciicircum{}\$ \& co" in (out / "tables/pearson.tex").read_text()
-
-
-@pytest.mark.parametrize("experiment", sorted(path.stem for path in (CONF / "experiment").glob("*.yaml")))
-def test_every_experiment_runs(experiment, tmp_path, write_domains):
-    write_domains(tmp_path / "data", ("amazon", "dslr", "webcam"), layout="{domain}/images/{name}")
-    overrides = [f"output_dir={tmp_path}/out", "budget=cpu", "backbone=lenet", "data.rendered_images_per_class=3"]
-    if experiment == "folder":
-        overrides.append("backbone.image_size=${budget.image_size}")
-    source = "source_domain=ink" if experiment == "demo" else "source_domain=dslr"
-    out = train(configure(tmp_path, *overrides, source, experiment=experiment))
-    assert pd.read_csv(out / "transfers.csv").notna().all(axis=None)
-    assert ("budget=cpu" in (out / "report.html").read_text()) == (experiment == "folder")
 
 
 @pytest.mark.parametrize("module", ["lone", "helpers.inner"])

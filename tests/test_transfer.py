@@ -135,13 +135,14 @@ def test_a_coupled_head_takes_the_matching_source_classes():
     features = embed_images(source.backbone, source.preprocessing, TARGET, CPU, "")
     source.features, source.labels = 3 * features + 1, order[TARGET.labels]
     sharp = replace(SOFT, epsilon=0.005)
-    own, coupled = (
-        transfer(RecipeConfig(head=NewHeadConfig("class_means", coupling_share=share), transport=sharp), source)
+    own, coupled, shrunk = (
+        transfer(RecipeConfig(head=NewHeadConfig("class_means", **head), transport=sharp), source)
         .finetune()
         .head.weight
-        for share in (0.0, 1.0)
+        for head in ({}, {"shrinkage": 0.9, "coupled": True}, {"shrinkage": 0.9})
     )
     assert (own - coupled).norm() < 0.01 * own.norm()
+    torch.testing.assert_close(shrunk, own / 10)
 
 
 @pytest.mark.parametrize("start", ["random", "class_means", "retrained"])

@@ -12,4 +12,5 @@ slow_term: control_slow entropy_weight=1 transport={source:features,relative:tru
 slow_staged: >-
   control_slow finetune.steps=25 transport={source:features,relative:true,epsilon:0.1}
   stage={steps:25,learning_rate:3e-5,batch_norm:frozen} stage.augment={stretch:1.3,zoom_in:1.7,colour:0.1,flip:true}
-coupled: views head.coupling_share=0.2 transport={relative:true,epsilon:0.05}
+shrunk: views head.shrinkage=0.3
+coupled: shrunk head.coupled=true transport={relative:true,epsilon:0.02}

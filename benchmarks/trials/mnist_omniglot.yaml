@@ -26,7 +26,7 @@ control_longer: control finetune.steps=400
 staged_control: >-
   control_longer finetune.steps=300 stage={steps:100,learning_rate:1e-3} transport={relative:true,epsilon:0.1,source_batch_size:100}
   stage.augment={rotation:15,shear:0.2,stretch:1.3,zoom_in:1.2,zoom_out:1.2,shift:0.1,warp:0.04}
-coupled: control head.coupling_share=0.3 transport={relative:true,epsilon:0.05}
+coupled: control head.shrinkage=0.3 head.coupled=true transport={relative:true,epsilon:0.05}
 control_frozen: control finetune.batch_norm=frozen
 control_slow: control finetune.learning_rate=1e-3
 stage_joint: stage_relative stage.batch_norm=joint

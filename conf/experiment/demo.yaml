@@ -3,6 +3,7 @@ defaults:
   - override /backbone: conv4
 
 name: demo
+analyses: [selection, auxiliary]
 pretrain:
   classes: 12
   # A mirrored letter is another shape.

@@ -3,3 +3,4 @@ defaults:
   - override /data: folder
 
 name: folder
+analyses: [selection, auxiliary]

@@ -1,13 +1,9 @@
 # @package _global_
 defaults:
-  - override /data: office31
+  - /protocol/office31@_global_
+  - _self_
 
 name: office31_standard
-pretrain:
-  classes: 15
-tasks:
-  min_classes: 10
-  max_classes: 31
 
 # Tan, Li and Huang, CVPR 2021, Table 1.
 published:

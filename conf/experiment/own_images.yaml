@@ -2,7 +2,7 @@
 name: own_images
 
 recipes:
-  control: &control
+  otce_finetune:
     head: { start: retrained, learning_rate: 1e-3 }
     finetune:
       steps: 150
@@ -13,7 +13,5 @@ recipes:
       schedule: cosine
       batch_norm: frozen
       augment: { rotation: 10, stretch: 1.2, zoom_in: 1.3, shift: 0.05 }
-  otce_finetune:
-    <<: *control
     entropy_weight: 1.0
     transport: { source: features, relative: true, epsilon: 0.05 }

@@ -1,17 +1,28 @@
 """`otce-finetune`: transfer to a target, with or without OTCE."""
 
+import re
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
 from otce.cli.launch import launch
 from otce.cli.output import make_logger, output_folder
 from otce.cli.overrides import with_experiment
-from otce.config.finetune import FinetuneConfig
+from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
+from otce.errors import InputError
 
-ConfigStore.instance().store("finetune_schema", FinetuneConfig)
+
+@dataclass
+class _Composed(FinetuneConfig):
+    # Hydra cannot add an entry to a typed mapping. The recipes are checked once they are composed.
+    recipes: dict[str, Any] = field(default_factory=dict)
+
+
+ConfigStore.instance().store("finetune_schema", _Composed)
+_SHIPPED_RECIPES = ("finetune", "otce_published", "retrain_head", TUNED, CONTROL)
 
 
 def finetune(config: FinetuneConfig) -> Path:
@@ -62,4 +73,12 @@ def _own_folder(config: FinetuneConfig) -> Path:
 
 def main() -> None:
     arguments = with_experiment(sys.argv[1:], {"source", "source_images", "target"}, "own_images")
-    launch(finetune, FinetuneConfig, "finetune", arguments)
+    edited = {found[1] for argument in arguments if (found := re.match(r"\+*recipes\.([\w-]+)", argument))}
+
+    def job(config: FinetuneConfig) -> None:
+        # A misspelt name would otherwise make a new recipe, and change nothing.
+        if unused := edited - {*_SHIPPED_RECIPES, config.method, *config.methods}:
+            raise InputError(f"neither method nor methods names the recipe {min(unused)}: is it misspelt?")
+        finetune(config)
+
+    launch(job, FinetuneConfig, "finetune", arguments)

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import re
+import types
 import typing
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,13 +17,25 @@ from otce.errors import InputError, listing
 from otce.store.files import user_path
 
 _OVERRIDE = re.compile(r"(\+{0,2})([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
-_TEXT_KEYS = ("data.root", "output_dir", "cache_dir", "source_domain", "source", "source_images", "target")
+_TEXT_KEYS = (
+    "data.root",
+    "data.url",
+    "fusion.target",
+    "output_dir",
+    "cache_dir",
+    "source_domain",
+    "source",
+    "source_images",
+    "target",
+)
 # Stands for any name in a mapping.
 _ANY = "*"
 
 
 def _keys(schema: Any, prefix: str = "") -> list[str]:
     """Every dotted key under `prefix`."""
+    if isinstance(schema, types.UnionType):
+        schema = typing.get_args(schema)[0]
     if typing.get_origin(schema) is dict:
         children = {_ANY: typing.get_args(schema)[1]}
     else:

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
@@ -17,19 +18,24 @@ ConfigStore.instance().store("study_schema", StudyConfig)
 def train(config: StudyConfig) -> Path:
     """Run the study and write its exports; return their folder."""
     # Imported here, so that --help and a config error need not wait for torch.
-    from otce.report import tables
-    from otce.report.study import EXPORTS, export_study
+    from otce.report import segmentation, study
     from otce.report.text import as_text
     from otce.studies.correlation import CorrelationStudy
+    from otce.studies.segmentation import SegmentationStudy
 
-    study = CorrelationStudy(config)
-    output = output_folder(config, study.identity, EXPORTS)
-    result = study.run(make_logger(config, output))
-    with output.writing(asdict(config)) as folder:
-        export_study(result, folder)
-    print(f"\n{config.data.title}: Pearson r with transfer accuracy{' (published)' if config.published else ''}")
-    print(as_text(tables.plain_rows(tables.correlations(result, "pearson", pooled=True))))
-    print(f"\nReport: {folder / 'report.html'}")
+    kind: tuple[Any, ...] = CorrelationStudy, study.EXPORTS, study.export_study
+    if config.segmentation:
+        kind = SegmentationStudy, segmentation.EXPORTS, segmentation.export_segmentation
+    make, exports, export = kind
+    job = make(config)
+    output = output_folder(config, job.identity, exports)
+    result = job.run(make_logger(config, output))
+    with job.stopwatch.stage("report"), output.writing(asdict(config)) as folder:
+        tables = export(result, folder)
+    for caption, rows in tables.items():
+        print(f"\n{config.data.title}: {caption}\n{as_text(rows)}")
+    print(f"\n{job.stopwatch}")
+    print(f"Report: {folder / 'report.html'}")
     return folder
 
 

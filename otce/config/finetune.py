@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from otce.config.checks import inside, require, require_at_least, require_choice, require_positive, require_run_name
 from otce.config.recipe import PhaseConfig, RecipeConfig
 from otce.config.study import BudgetConfig, LoggerConfig, TrainerConfig
+from otce.errors import InputError
 
 META_LEARNERS = ("maml", "matchingnet", "protonet", "relationnet")
+TUNED, CONTROL = "otce_finetune", "control"
 BENCHMARKS = ("rendered", "mnist_omniglot", "caltech101_miniimagenet")
 
 
@@ -93,7 +95,7 @@ class FinetuneConfig:
     source: str | None = None
     source_images: str | None = None
     target: str | None = None
-    method: str = "otce_finetune"
+    method: str = TUNED
     split: SplitConfig = field(default_factory=SplitConfig)
 
     # A benchmark.
@@ -119,12 +121,22 @@ class FinetuneConfig:
             require(name not in META_LEARNERS, "a recipe's name", "none of the meta-learners'", name)
             with inside(f"recipes.{name}"):
                 recipe.check()
+        if TUNED in self.recipes:
+            self._add_control()
         if self.is_benchmark:
             self._check_benchmark()
         else:
             require(bool(self.source), "source", "a saved source's folder or a timm name", self.source)
             require(bool(self.target), "target", "a folder of <class>/<image>", self.target)
             require_choice("method", self.method, self.recipes)
+            require(not self.methods, "methods", "unset for your own images, where method names one", self.methods)
+
+    def _add_control(self) -> None:
+        """Derived, so that no change to the tuned recipe can leave the two unmatched."""
+        tuned, name = self.recipes[TUNED], f"recipes.{TUNED}.stage.epochs"
+        require(not tuned.stage.epochs, name, "0: give stage.steps, which the control matches", tuned.stage.epochs)
+        if self.recipes.setdefault(CONTROL, tuned.without_transport()) != tuned.without_transport():
+            raise InputError(f"the control is {TUNED} without the transport term: change recipes.{TUNED} instead")
 
     @property
     def is_benchmark(self) -> bool:
@@ -133,6 +145,7 @@ class FinetuneConfig:
     def _check_benchmark(self) -> None:
         for key in ("source", "source_images", "target"):
             require(getattr(self, key) is None, key, f"unset in the benchmark {self.name}", getattr(self, key))
+        require(self.method == TUNED, "method", "unset in a benchmark, where methods lists them", self.method)
         for key, names in (("backbones", self.backbones), ("methods", self.methods)):
             require(0 < len(names) == len(set(names)), key, "a list without repeats", names)
         for method in self.methods:

@@ -4,7 +4,7 @@ A recipe is checked by the config that holds it, which can say where a bad value
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from otce.config.checks import inside, require, require_at_least, require_choice, require_positive, require_within
 from otce.config.solver import EPSILON
@@ -34,11 +34,12 @@ class AugmentConfig:
 
 @dataclass
 class PhaseConfig:
-    """A run of AdamW. It lasts for `steps` or for `epochs`, whichever is longer."""
+    """A run of training. It lasts for `steps` or for `epochs`, whichever is longer."""
 
     steps: int = 0
     epochs: int = 0
     batch_size: int = 25
+    optimiser: str = "adamw"
     learning_rate: float = 1e-4
     weight_decay: float = 0.0
     schedule: str = "constant"
@@ -51,6 +52,7 @@ class PhaseConfig:
         require_at_least("batch_size", self.batch_size, 2)
         require_positive("learning_rate", self.learning_rate)
         require_within("weight_decay", self.weight_decay, 0, 10)
+        require_choice("optimiser", self.optimiser, ("adamw", "sgd"))
         require_choice("schedule", self.schedule, ("constant", "cosine"))
         require_choice("batch_norm", self.batch_norm, ("separate", "joint", "frozen"))
         with inside("augment"):
@@ -101,16 +103,18 @@ class NewHeadConfig:
     start: str = "random"
     views: int = 1  # of each image, with the finetuning's augmentation
     sharpness: float = 10.0
-    coupling_share: float = 0.0
+    shrinkage: float = 0.0
+    coupled: bool = False
     learning_rate: float | None = None
 
     def check(self) -> None:
         require_choice("start", self.start, ("random", "class_means", "retrained"))
         require_at_least("views", self.views, 1)
         require_positive("sharpness", self.sharpness)
-        require_within("coupling_share", self.coupling_share, 0, 1)
-        coupled = not self.coupling_share or self.start == "class_means"
-        require(coupled, "coupling_share", "0 unless head.start is class_means", self.coupling_share)
+        require_within("shrinkage", self.shrinkage, 0, 0.9)
+        usable = not self.shrinkage or self.start == "class_means"
+        require(usable, "shrinkage", "0 unless head.start is class_means", self.shrinkage)
+        require(self.shrinkage > 0 or not self.coupled, "shrinkage", "above 0 for a coupled head", self.shrinkage)
         if self.learning_rate is not None:
             require_positive("learning_rate", self.learning_rate)
 
@@ -130,7 +134,14 @@ class RecipeConfig:
         require_within("entropy_weight", self.entropy_weight, 0, 1000)
         trains = self.finetune.runs or self.head.start != "random"
         require(trains, "finetune.steps", "at least 1 for a random head", self.finetune.steps)
+        kept = not self.stage.runs or self.finetune.batch_norm != "frozen" or self.stage.batch_norm == "frozen"
+        require(kept, "stage.batch_norm", "frozen if the finetuning's is", self.stage.batch_norm)
+
+    def without_transport(self) -> "RecipeConfig":
+        """The stage's steps go to the finetuning."""
+        finetune = replace(self.finetune, steps=self.finetune.steps + self.stage.steps)
+        return RecipeConfig(head=replace(self.head, coupled=False), finetune=finetune)
 
     @property
     def uses_transport(self) -> bool:
-        return self.stage.runs or self.entropy_weight > 0 or self.head.coupling_share > 0
+        return self.stage.runs or self.entropy_weight > 0 or self.head.coupled

@@ -17,10 +17,12 @@ def augmented(images: Tensor, config: AugmentConfig, generator: Generator) -> Te
         return images
     grid = _sampling_grid(len(images), images.shape[-1], config, generator, images.device)
     views = grid_sample(images, grid, padding_mode="border", align_corners=False)
-    if not config.colour:
-        return views
-    factors = 1 + config.colour * (2 * torch.rand(3, len(images), 1, 1, 1, generator=generator) - 1)
-    brightness, contrast, saturation = factors.to(images.device)
+    return recoloured(views, config.colour, generator) if config.colour else views
+
+
+def recoloured(views: Tensor, strength: float, generator: Generator) -> Tensor:
+    factors = 1 + strength * (2 * torch.rand(3, len(views), 1, 1, 1, generator=generator) - 1)
+    brightness, contrast, saturation = factors.to(views.device)
     grey = views.mean(1, keepdim=True)
     views = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(views, saturation), contrast)
     return views.mul_(brightness).clamp_(0, 1)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otce.config.study import DataConfig
+from otce.data.download import addresses, download_missing
 from otce.data.folders import ClassFiles, DomainFiles, find_domains, plain
 from otce.data.images import fingerprint_images
 from otce.data.rendered import rendered_root
@@ -35,9 +36,10 @@ class Domain:
     def classes(self) -> list[str]:
         return list(self.train)
 
-    def subset(self, classes: list[str], most_images: int | None = None) -> "Domain":
+    def subset(self, classes: list[str], most_images: int | None = None, shots: int | None = None) -> "Domain":
+        """`most_images` caps each side of a class, and `shots` its training images."""
         train, test = ({name: side[name][:most_images] for name in classes} for side in (self.train, self.test))
-        return Domain(self.name, train, test, self.notes)
+        return Domain(self.name, {name: group[:shots] for name, group in train.items()}, test, self.notes)
 
 
 def flatten(images: ClassSamples) -> tuple[list[Sample], list[int]]:
@@ -52,19 +54,25 @@ def content(images: ClassSamples) -> str:
 
 
 def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
+    if not config.rendered and not config.root:
+        raise InputError(f"set data.root to the folder that holds the domains of {config.title}. {config.how_to_get}")
+    root = user_path(config.root).absolute() if config.root else rendered_root(config.rendered_images_per_class, cache)
+    if config.download:
+        download_missing(config, root)
     try:
-        if not config.rendered and not config.root:
-            raise InputError(f"set data.root to the folder that holds the domains of {config.title}")
-        root = (
-            user_path(config.root).absolute() if config.root else rendered_root(config.rendered_images_per_class, cache)
-        )
         found = find_domains(root, config.domains)
     except InputError as error:
-        raise InputError(f"{error}. {config.how_to_get}".strip()) from None
+        wanted = [name for name in config.archives if name in (config.domains or config.archives)]
+        files = listing([address for name in wanted for address in addresses(config, name)])
+        raise InputError(f"{error}\n{config.how_to_get}".strip() + files) from None
     fingerprints = checked_fingerprints(
         {files.folder: [files.train, files.test or {}] for files in found.values()}, cache
     )
-    return [_split(name, files, fingerprints, config.test_fraction, seed) for name, files in found.items()]
+    domains = [_split(name, files, fingerprints, config.test_fraction, seed) for name, files in found.items()]
+    for domain in domains:
+        if config.lists_path and found[domain.name].test is None:
+            domain.notes.append(f"{domain.name}: without its lists, the split is drawn and is not the official one.")
+    return domains
 
 
 def checked_fingerprints(folders: dict[Path, list[ClassFiles]], cache: Cache) -> dict[Path, str]:

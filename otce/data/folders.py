@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otce.data.images import IMAGE_SUFFIXES
+from otce.data.lists import read_list
 from otce.errors import InputError
 from otce.store.output import holds_results
 
 _TRAIN = {"train", "training"}
 _VALIDATION = {"val", "valid", "validation"}
 _TEST = {"test", "testing"}
+
+SPLIT_LISTS = ("train", "test")
 
 ClassFiles = dict[str, list[Path]]
 
@@ -34,6 +37,15 @@ def match(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` stands for: itself, or the only one that differs just in case."""
     alike = [other for other in known if plain(other) == plain(name)]
     return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def chosen(setting: str, name: str | None, known: list[str]) -> list[str]:
+    """The one name that a setting picks, or all of them if it is unset."""
+    if name is None:
+        return known
+    if (found := match(name, known)) is None:
+        raise InputError(f"{setting} {name!r} is not one of {', '.join(known)}")
+    return [found]
 
 
 def _is_litter(name: str) -> bool:
@@ -107,6 +119,28 @@ def read_domain(folder: Path) -> DomainFiles:
     )
 
 
+def split_lists(root: Path, domain: str) -> dict[str, Path]:
+    """`<domain>_train.txt` and `<domain>_test.txt`, beside the domain's folder, in it, or in `txt/`."""
+    places = [root, *(folder for folder in _subfolders(root) if plain(folder.name) in (plain(domain), "txt"))]
+    files = {plain(path.name): path for place in reversed(places) for path in place.iterdir()}
+    names = {part: plain(f"{domain}_{part}.txt") for part in SPLIT_LISTS}
+    return {part: files[name] for part, name in names.items() if name in files}
+
+
+def _read_listed(folder: Path, lists: dict[str, Path]) -> DomainFiles:
+    """Lists number their classes, each in its own order. Where a label is a folder, it takes the folder's name."""
+    if missing := [part for part in SPLIT_LISTS if part not in lists]:
+        (present,) = lists.values()
+        raise InputError(
+            f"{present} has no {folder.name}_{missing[0]}.txt beside it: add that, or remove this one to draw a split"
+        )
+    parts = [read_list(lists[part], folder.parent) for part in SPLIT_LISTS]
+    folders = [{label: {path.parent.name for path in paths} for label, paths in part.items()} for part in parts]
+    if all(len(set().union(*own.values())) == sum(map(len, own.values())) == len(own) for own in folders):
+        parts = [{paths[0].parent.name: paths for paths in part.values()} for part in parts]
+    return DomainFiles(folder, parts[0], _merged(parts[1:], parts[0]), 0)
+
+
 def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]:
     """The domains under `root`: those wanted, or every folder that holds class folders of images."""
     if not root.is_dir():
@@ -122,7 +156,10 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
         if len(set(matches.values())) < len(matches):
             raise InputError(f"data.domains names one folder twice: {', '.join(wanted)}")
         folders = {name: folders[found] for name, found in matches.items() if found}
-    domains = {name: read_domain(folder) for name, folder in folders.items()}
+    domains = {
+        name: _read_listed(folder, lists) if (lists := split_lists(root, folder.name)) else read_domain(folder)
+        for name, folder in folders.items()
+    }
     unlabelled = [
         name for name, files in domains.items() if not files.train and (wanted or _images_under(files.folder))
     ]

@@ -23,17 +23,23 @@ class ImageFiles:
 
     def __init__(self, paths: Sequence[Path], resize: Resize) -> None:
         self.paths, self.resize = paths, resize
-        self.kept: dict[int, Tensor] = {}
+        self.kept: dict[Path, Tensor] = {}
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        wanted = rows.tolist()
-        new = list(set(wanted) - self.kept.keys())
+        wanted = [self.paths[row] for row in rows.tolist()]
+        new = [path for path in dict.fromkeys(wanted) if path not in self.kept]
         with ThreadPoolExecutor(8) as pool:
-            decoded = dict(zip(new, pool.map(lambda row: self.resize(read_image(self.paths[row])), new), strict=True))
-        pixels = torch.stack([decoded[row] if row in decoded else self.kept[row] for row in wanted])
+            decoded = dict(zip(new, pool.map(lambda path: self.resize(read_image(path)), new), strict=True))
+        pixels = torch.stack([decoded[path] if path in decoded else self.kept[path] for path in wanted])
         if len(self.kept) * pixels[0].numel() < _MOST_KEPT_BYTES:
             self.kept |= decoded
         return pixels
+
+    def subset(self, rows: Tensor) -> "ImageFiles":
+        """Decodes nothing, and shares what is kept."""
+        files = ImageFiles([self.paths[row] for row in rows.tolist()], self.resize)
+        files.kept = self.kept
+        return files
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,8 @@ class LabelledImages:
     def sample(self, most: int, seed: int) -> "LabelledImages":
         """At most `most` random images."""
         rows = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))[:most].sort().values
-        pixels = self.pixels
-        chosen = (
-            pixels[rows]
-            if isinstance(pixels, Tensor)
-            else ImageFiles([pixels.paths[row] for row in rows.tolist()], pixels.resize)
-        )
-        return LabelledImages(chosen, self.labels[rows], self.classes, digest(self.key, most, seed))
+        return self.rows(rows)
+
+    def rows(self, rows: Tensor) -> "LabelledImages":
+        chosen = self.pixels[rows] if isinstance(self.pixels, Tensor) else self.pixels.subset(rows)
+        return LabelledImages(chosen, self.labels[rows], self.classes, digest(self.key, rows.tolist()))

@@ -38,8 +38,11 @@ def load_source_images(folder: Path, cache: Cache) -> ClassSamples:
     return shuffled(files, checked_fingerprints({folder: [files]}, cache), 0)
 
 
-def load_target(folder: Path, config: SplitConfig, seed: int, cache: Cache) -> Target:
-    """A split that the folder gives is kept, and what it lacks is drawn from the training images."""
+def load_target(folder: Path, config: SplitConfig, seed: int, seen: set[str], cache: Cache) -> Target:
+    """A split that the folder gives is kept, and what it lacks is drawn from the training images.
+
+    Images whose fingerprints are in `seen` have trained the source, so they are never held out.
+    """
     files = _read_classes("target", folder)
     fingerprints = checked_fingerprints({folder: [files.train, files.test or {}]}, cache)
     train = shuffled(files.train, fingerprints, seed)
@@ -63,6 +66,15 @@ def load_target(folder: Path, config: SplitConfig, seed: int, cache: Cache) -> T
     notes = [f"Left out {files.unlabelled} images that are in no class folder."] if files.unlabelled else []
     if copies := given - len(flatten(validation)[0]) - len(flatten(test)[0]):
         notes.append(f"Left out {copies} held-out images that are copies of images in an earlier part of the split.")
+    fresh = [
+        {name: [one for one in group if one.fingerprint not in seen] for name, group in part.items()}
+        for part in (validation, test)
+    ]
+    if known := sum(len(flatten(part)[0]) for part in (validation, test)) - sum(len(flatten(one)[0]) for one in fresh):
+        if not all(flatten(part)[0] for part in fresh):
+            raise InputError(f"the source was trained on all the validation or test images of target {folder}")
+        notes.append(f"Left out {known} held-out images that the source was trained on.")
+    validation, test = fresh
     for part, images in (("validation", validation), ("test", test)):
         lacking = [name for name, group in images.items() if not group]
         if len(lacking) == len(images):

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from otce.errors import InputError
 from otce.metrics.entropy import conditional_entropy
-from otce.metrics.inputs import encode_labels, labelled_side, require_class_pairs
+from otce.metrics.inputs import encode_labels, labelled_side, require_class_pairs, score_each
+from otce.metrics.moments import centred, class_sizes, class_spectrum, class_sums
 from otce.transport.clouds import Cloud
 from otce.transport.precision import working_device
 
@@ -19,8 +20,7 @@ def leep(probabilities: Any, yt: Any) -> Tensor:
 
     The mean log-likelihood of predicting the target label through the source's labels.
     """
-    side = labelled_side(("probabilities", "yt"), probabilities, yt)
-    return torch.stack([_leep(cloud) for cloud in side]) if isinstance(side, list) else _leep(side)
+    return score_each(_leep, probabilities, yt, "probabilities")
 
 
 def nce(predicted: Any, yt: Any) -> Tensor:
@@ -63,18 +63,14 @@ def h_score(zt: Any, yt: Any) -> Tensor:
     return _h_score(side, zt)
 
 
-def _class_sums(rows: Tensor, cloud: Cloud) -> Tensor:
-    return rows.new_zeros(cloud.group_count, rows.shape[1]).index_add(0, cloud.groups, rows)
-
-
 def _leep(cloud: Cloud) -> Tensor:
     probabilities = cloud.points.double()
     # Wide enough for probabilities that were stored in bfloat16.
     if (probabilities < 0).any() or ((probabilities.sum(1) - 1).abs() > 0.02).any():
         raise InputError("each row of probabilities must be non-negative and sum to 1: apply softmax to logits")
-    joint = _class_sums(probabilities, cloud)
+    joint = class_sums(probabilities, cloud)
     target_given_source = joint / joint.sum(0).clamp_min(1e-300)
-    return (probabilities * target_given_source[cloud.groups]).sum(1).log().mean().to(cloud.points.dtype)
+    return (probabilities * target_given_source[cloud.groups]).sum(1).log().mean()
 
 
 def _rounding(given: Any) -> float:
@@ -89,18 +85,8 @@ def _h_score(cloud: Cloud, given: Any) -> Tensor:
     # The score ignores each feature's scale; at one size, all carry the same rounding noise.
     scaled = cloud.points.double()
     scaled = scaled / scaled.square().mean(0).sqrt().clamp_min(1e-300)
-    # Going through a row makes a constant feature exactly zero.
-    centred = scaled - scaled[0]
-    centred = centred - centred.mean(0)
-    samples, width = centred.shape
-    # The covariance and the Gram matrix have the same spectrum: decompose the smaller.
-    wide = samples < width
-    variances, axes = torch.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
-    # Smaller variances are the rounding of the features, or of the decomposition.
+    samples, width = scaled.shape
+    # Smaller variances are the rounding of the features.
     noise = (max(_rounding(given), 1e-15) * (samples**0.5 + width**0.5)) ** 2 / 8
-    kept = variances > noise + variances[-1] * max(samples, width) * 1e-15
-    if wide:
-        whitened_sums = _class_sums(axes[:, kept], cloud)
-    else:
-        whitened_sums = _class_sums(centred, cloud) @ axes[:, kept] / variances[kept].sqrt()
-    return (whitened_sums.square().sum(1) / torch.bincount(cloud.groups)).sum().to(cloud.points.dtype)
+    _, sums = class_spectrum(centred(scaled), cloud, noise)
+    return (sums.square().sum(1) / class_sizes(cloud)).sum().to(cloud.points.dtype)

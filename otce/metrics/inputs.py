@@ -1,5 +1,6 @@
 """Checks features and labels, and numbers the labels from zero."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from otce.errors import InputError
 from otce.transport.clouds import Cloud
 from otce.transport.inputs import as_finite_tensor, is_problem_list
-from otce.transport.precision import working_device
+from otce.transport.precision import exact_products, working_device
 
 MOST_CLASS_PAIRS = 2**27
 
@@ -53,14 +54,26 @@ def encode_labels(name: str, labels: Any, device: torch.device) -> tuple[Tensor,
     return torch.from_numpy(classes.searchsorted(array)).to(device), len(classes)
 
 
+def feature_rows(name: str, rows: Any) -> Tensor:
+    points = as_finite_tensor(name, rows)
+    if points.numel() == 0:
+        raise InputError(f"{name} is empty, with shape {tuple(points.shape)}")
+    if points.ndim != 2:
+        raise InputError(f"{name} must have shape (samples, features), got {tuple(points.shape)}")
+    return points.to(working_device(points.device))
+
+
+def require_one_width(zs: Tensor, zt: Tensor, where: str = "") -> None:
+    if zs.shape[1] != zt.shape[1]:
+        raise InputError(
+            f"zs has {zs.shape[1]} features a row but zt has {zt.shape[1]}{where}: "
+            "the widths must match, so embed both with the same model"
+        )
+
+
 def labelled_rows(names: tuple[str, str], rows: Any, labels: Any) -> Cloud:
     """A matrix with one label for each row, checked under the two arguments' names."""
-    points = as_finite_tensor(names[0], rows)
-    if points.numel() == 0:
-        raise InputError(f"{names[0]} is empty, with shape {tuple(points.shape)}")
-    if points.ndim != 2:
-        raise InputError(f"{names[0]} must have shape (samples, features), got {tuple(points.shape)}")
-    points = points.to(working_device(points.device))
+    points = feature_rows(names[0], rows)
     groups, count = encode_labels(names[1], labels, points.device)
     if len(groups) != len(points):
         raise InputError(
@@ -89,6 +102,17 @@ def labelled_side(names: tuple[str, str], rows: Any, labels: Any) -> Cloud | lis
     ]
 
 
+def score_each(score: Callable[[Cloud], Tensor], rows: Any, yt: Any, name: str = "zt") -> Tensor:
+    """The score of one target, or a vector for a list of them, in the features' type."""
+
+    def scored(cloud: Cloud) -> Tensor:
+        with exact_products(cloud.points.device):
+            return score(cloud).to(cloud.points.dtype)
+
+    side = labelled_side((name, "yt"), rows, yt)
+    return torch.stack([scored(cloud) for cloud in side]) if isinstance(side, list) else scored(side)
+
+
 def paired_clouds(zs: Any, ys: Any, zt: Any, yt: Any) -> tuple[list[Cloud], list[Cloud], bool]:
     """Sources and targets problem by problem, and whether the caller gave lists."""
     source, target = labelled_side(("zs", "ys"), zs, ys), labelled_side(("zt", "yt"), zt, yt)
@@ -99,12 +123,7 @@ def paired_clouds(zs: Any, ys: Any, zt: Any, yt: Any) -> tuple[list[Cloud], list
         side if isinstance(side, list) else [side] * max(counts, default=1) for side in (source, target)
     )
     for index, (left, right) in enumerate(zip(sources, targets, strict=True)):
-        where = f" in problem {index}" if counts else ""
-        if left.points.shape[1] != right.points.shape[1]:
-            raise InputError(
-                f"zs has {left.points.shape[1]} features a row but zt has {right.points.shape[1]}{where}: "
-                "the widths must match, so embed both with the same model"
-            )
+        require_one_width(left.points, right.points, f" in problem {index}" if counts else "")
         require_class_pairs(left.group_count, right.group_count)
     devices = {str(cloud.points.device) for cloud in (*sources, *targets)}
     if len(devices) > 1:

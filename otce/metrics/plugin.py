@@ -1,12 +1,14 @@
 """What a metric is to a study: a function from one record of inputs to a float."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import SupportsFloat, TypeVar
 
 from torch import Tensor
 
-from otce.metrics import baselines
+import otce
+from otce.config.solver import SolverConfig
 from otce.metrics.differences import Differences
 
 
@@ -14,7 +16,7 @@ from otce.metrics.differences import Differences
 class MetricInputs:
     """One transfer's training images as the source model sees them. Labels count from zero.
 
-    The last three are None for a metric marked `source_free`.
+    The source's features and labels, and the differences, are None for a metric marked `source_free`.
     """
 
     target_features: Tensor  # (n, width)
@@ -23,6 +25,7 @@ class MetricInputs:
     source_features: Tensor | None = None  # (m, width): the source's own training images
     source_labels: Tensor | None = None  # (m,)
     differences: Differences | None = None
+    solver: SolverConfig = field(default_factory=SolverConfig)
 
 
 MetricFunction = Callable[[MetricInputs], SupportsFloat]
@@ -44,16 +47,61 @@ def f_otce(inputs: MetricInputs) -> float:
     return -float(inputs.differences.task)
 
 
+def jc_otce(inputs: MetricInputs) -> float:
+    sides = inputs.source_features, inputs.source_labels, inputs.target_features, inputs.target_labels
+    return float(otce.jc_otce(*sides, **asdict(inputs.solver)))
+
+
+def negative_divergence(inputs: MetricInputs) -> float:
+    return -float(otce.sinkhorn_divergence(inputs.source_features, inputs.target_features, inputs.solver.epsilon))
+
+
 @source_free
 def leep(inputs: MetricInputs) -> float:
-    return float(baselines.leep(inputs.source_probabilities, inputs.target_labels))
+    return float(otce.leep(inputs.source_probabilities, inputs.target_labels))
 
 
 @source_free
 def nce(inputs: MetricInputs) -> float:
-    return float(baselines.nce(inputs.source_probabilities.argmax(1), inputs.target_labels))
+    return float(otce.nce(inputs.source_probabilities.argmax(1), inputs.target_labels))
 
 
 @source_free
 def h_score(inputs: MetricInputs) -> float:
-    return float(baselines.h_score(inputs.target_features, inputs.target_labels))
+    return float(otce.h_score(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def logme(inputs: MetricInputs) -> float:
+    return float(otce.logme(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def regularised_h_score(inputs: MetricInputs) -> float:
+    return float(otce.regularised_h_score(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def gbc(inputs: MetricInputs) -> float:
+    return float(otce.gbc(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def transrate(inputs: MetricInputs) -> float:
+    return float(otce.transrate(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def sfda(inputs: MetricInputs) -> float:
+    return float(otce.sfda(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def knn(inputs: MetricInputs) -> float:
+    return float(otce.knn(inputs.target_features, inputs.target_labels))
+
+
+@source_free
+def class_count(inputs: MetricInputs) -> float:
+    """A control: a metric must beat -log(classes), which never looks at the source."""
+    return -math.log(len(inputs.target_labels.unique()))

@@ -1,8 +1,10 @@
 """Passes images through a frozen backbone."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save
@@ -19,6 +21,11 @@ from otce.models.runtime import find_device, image_loader
 from otce.models.source import FEATURES, Source
 from otce.progress import progress
 from otce.store.cache import Cache
+
+
+class Embedded(NamedTuple):
+    features: Tensor
+    seconds: float  # that reading and embedding the images took
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,14 @@ def embed(
     return features
 
 
-def image_batches(images: LabelledImages, config: TrainerConfig) -> Iterator[Tensor]:
-    return (images.pixels[rows] for rows in torch.arange(len(images)).split(config.batch_size))
+def image_batches(images: LabelledImages, size: int) -> Iterator[Tensor]:
+    return (images.pixels[rows] for rows in torch.arange(len(images)).split(size))
 
 
 def embed_images(
     backbone: nn.Module, preprocessing: Preprocessing, images: LabelledImages, config: TrainerConfig, description: str
 ) -> Tensor:
-    batches = (preprocessing.normalised(pixels / 255) for pixels in image_batches(images, config))
+    batches = (preprocessing.normalised(pixels / 255) for pixels in image_batches(images, config.batch_size))
     return embed(backbone, batches, len(images), config, description)
 
 
@@ -68,9 +75,13 @@ def extract_features(source: Source, samples: Sequence[Sample], config: TrainerC
 
 def cached_features(
     source: Source, source_key: str, samples: Sequence[Sample], config: TrainerConfig, cache: Cache, description: str
-) -> Tensor:
+) -> Embedded:
     def build(folder: Path) -> None:
-        (folder / FEATURES).write_bytes(save({"features": extract_features(source, samples, config, description)}))
+        start = time.perf_counter()
+        features = extract_features(source, samples, config, description)
+        stored = {"features": features, "seconds": torch.tensor(time.perf_counter() - start)}
+        (folder / FEATURES).write_bytes(save(stored))
 
     inputs = [source_key, [sample.fingerprint for sample in samples]]
-    return load_file(cache.folder("features", inputs, build).path / FEATURES)["features"]
+    stored = load_file(cache.folder("embedded", inputs, build).path / FEATURES)
+    return Embedded(stored["features"], float(stored["seconds"]))

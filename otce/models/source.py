@@ -23,12 +23,14 @@ from otce.store.files import read_json, user_path, versions, write_json
 SOURCE_FORMAT = 1
 _PREDICTED_AT_ONCE = 64
 CARD, WEIGHTS, FEATURES = "source.json", "weights.safetensors", "features.safetensors"
+_SEEN = "fingerprints.json"
 
 
 class Source(nn.Module):
     """Maps preprocessed images to logits over `classes`; `backbone` alone maps them to features.
 
     `features` and `labels` are a sample of its training images, so that OTCE needs none of them later.
+    `seen` holds the fingerprints of all those images, so that none is later taken for a test image.
     """
 
     def __init__(self, architecture: str, backbone: Backbone, classes: list[str]) -> None:
@@ -37,6 +39,7 @@ class Source(nn.Module):
         self.backbone, self.preprocessing = backbone.module, backbone.preprocessing
         self.head = nn.Linear(backbone.width, len(classes))
         self.features, self.labels = torch.empty(0, backbone.width), torch.empty(0, dtype=torch.int64)
+        self.seen: set[str] = set()
         self.provenance: dict[str, Any] = {}
 
     def forward(self, images: Tensor) -> Tensor:
@@ -57,6 +60,7 @@ class Source(nn.Module):
     def save(self, folder: Path) -> None:
         (folder / WEIGHTS).write_bytes(serialised(self.state_dict()))
         (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels}))
+        write_json(folder / _SEEN, sorted(self.seen))
         card = {"architecture": self.architecture, "classes": self.classes, "preprocessing": asdict(self.preprocessing)}
         write_json(
             folder / CARD, {"format": SOURCE_FORMAT, **card, "provenance": self.provenance, "versions": versions()}
@@ -78,6 +82,7 @@ def load_source(folder: str | Path) -> Source:
             built = build_backbone(BackboneConfig(card["architecture"], False, preprocessing.size))
             source = Source(card["architecture"], Backbone(built.module, preprocessing, built.width), card["classes"])
         source.load_state_dict(load_file(folder / WEIGHTS))
+        source.seen = set(read_json(folder / _SEEN)) if (folder / _SEEN).exists() else set()
         sample = load_file(folder / FEATURES)
         source.features, source.labels, source.provenance = sample["features"], sample["labels"], card["provenance"]
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:

@@ -7,7 +7,7 @@ from typing import Any
 from otce.config.finetune import META_LEARNERS, FinetuneConfig
 from otce.report.page import write_page
 from otce.report.style import save_figure
-from otce.report.text import Rows, as_csv, as_latex
+from otce.report.text import Rows, as_csv, as_latex, estimate
 from otce.report.transfer_figures import MOMENT_TITLES, draw_features, draw_gains
 from otce.store.files import copy_folder, write_json, write_text
 from otce.store.output import RESULTS_FORMAT
@@ -28,6 +28,7 @@ _TITLES = {
     "retrain_head": "Retrained head",
 }
 _POSTER_METHODS = (*META_LEARNERS, "finetune", "otce_published")
+_FEWEST_META_EPISODES = 10_000
 
 Summary = dict[str, Any]
 
@@ -36,15 +37,14 @@ def _title(method: str) -> str:
     return _TITLES.get(method, method)
 
 
-def _estimate(found: Summary | None, sign: str = "", scale: float = 100, digits: int = 2) -> str:
-    if found is None:
-        return ""
-    interval = "" if found["half_width"] is None else f" ± {scale * found['half_width']:.{digits}f}"
-    return f"{scale * found['mean']:{sign}.{digits}f}{interval}"
-
-
 def under_trained(config: FinetuneConfig) -> bool:
-    return config.budget.name != "full" or config.data.name == "rendered"
+    return config.meta.episodes < _FEWEST_META_EPISODES
+
+
+def _published(config: FinetuneConfig) -> dict[str, dict[str, list[float]]]:
+    """Nothing, unless the episodes are like the poster's."""
+    alike = (config.episodes.ways, config.episodes.shots, config.data.split) == (5, 5, "test")
+    return config.published if alike else {}
 
 
 def accuracy_tables(summaries: list[Summary], config: FinetuneConfig) -> dict[str, Rows]:
@@ -54,13 +54,13 @@ def accuracy_tables(summaries: list[Summary], config: FinetuneConfig) -> dict[st
     for summary in summaries:
         backbone, method, gains = summary["backbone"], summary["method"], summary["gain_over"]
         mark = " (under-trained)" if method in META_LEARNERS and under_trained(config) else ""
-        row = [backbone, _title(method) + mark, _estimate(summary["accuracy"])]
+        row = [backbone, _title(method) + mark, estimate(summary["accuracy"])]
         if method in _POSTER_METHODS:
-            published = config.published.get(backbone, {}).get(method)
+            published = _published(config).get(backbone, {}).get(method)
             figure = "{:.2f} ± {:.2f}".format(*published) if published else ""
-            poster.append([*row, figure, _estimate(gains.get("finetune"), "+")])
+            poster.append([*row, figure, estimate(gains.get("finetune"), "+")])
         else:
-            ours.append([*row, _estimate(gains.get("finetune"), "+"), _estimate(gains.get("control"), "+")])
+            ours.append([*row, estimate(gains.get("finetune"), "+"), estimate(gains.get("control"), "+")])
     return {name: _without_empty_columns(rows) for name, rows in (("poster", poster), ("tuned", ours)) if rows[1:]}
 
 
@@ -75,7 +75,7 @@ def _probe_table(summaries: list[Summary]) -> Rows:
         for moment, means in summary["probes"].items():
             cells = [f"{scale * means[name]:.{digits}f}" for name, (scale, digits) in formats.items()]
             if moment == "after_stage":
-                changes = (_estimate(summary["stage_change"][name], "+", *form) for name, form in formats.items())
+                changes = (estimate(summary["stage_change"][name], "+", *form) for name, form in formats.items())
                 cells = [f"{cell} ({change})" for cell, change in zip(cells, changes, strict=True)]
             row = [summary["backbone"], "" if moment == "before" else _title(summary["method"]), MOMENT_TITLES[moment]]
             # Every method starts from the same source.
@@ -112,7 +112,8 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
         **result.sizes,
         "largest_marginal_error": float(errors.max()) if len(errors) else None,
         "methods": summaries,
-        "published": config.published,
+        "published": _published(config),
+        "meta_learners_under_trained": under_trained(config),
         "notes": result.notes,
     }
     export_episodes(result, folder)
@@ -130,7 +131,7 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
         )
         for backbone, methods in result.first_episode.items()
         for method, looks in methods.items()
-        if config.recipes[method].uses_transport
+        if config.recipes[method].uses_transport and len(looks) > 1
     }
     write_page(
         folder,

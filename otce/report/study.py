@@ -1,21 +1,36 @@
 """Writes a study's exports: tables, summary, figures, sources and the page."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from otce.report import tables
+from otce.report.auxiliary import auxiliary_section
+from otce.report.comparison import comparison_section
+from otce.report.fusion import fusion_section
 from otce.report.page import write_page
 from otce.report.scatter import draw_scatter
+from otce.report.selection import selection_section
 from otce.report.style import save_figure
-from otce.report.text import as_csv, as_latex
+from otce.report.text import Rows, as_csv, as_latex, records
 from otce.store.files import copy_folder, write_json, write_text
 from otce.store.output import RESULTS_FORMAT
 from otce.studies.correlation import StudyResult
 from otce.studies.statistics import RESAMPLES, STATISTICS
 
-EXPORTS = ("transfers.csv", "tasks.json", "summary.json", "report.html", "figures", "tables", "sources")
+_SECTIONS = {"selection": selection_section, "auxiliary": auxiliary_section, "fusion": fusion_section}
+_CAPTIONS = {
+    "selection": "The best source picked, in percent",
+    "auxiliary": "Pearson r by the number of auxiliary tasks",
+    "fusion": "Accuracy of fused features, in percent",
+}
+_MOST_PRINTED_METRICS = 7
+EXPORTS = (
+    *("transfers.csv", "tasks.json", "summary.json", "report.html", "figures", "tables", "sources"),
+    *(f"{name}.csv" for name in _SECTIONS),
+)
 
 
 def summarise(result: StudyResult) -> dict[str, Any]:
@@ -25,6 +40,7 @@ def summarise(result: StudyResult) -> dict[str, Any]:
         "format": RESULTS_FORMAT,
         "name": result.config.name,
         "data": result.config.data.title,
+        "setting": result.config.setting,
         "budget": result.config.budget.name,
         "image_size": result.image_size,
         "transfers": len(transfers),
@@ -32,17 +48,22 @@ def summarise(result: StudyResult) -> dict[str, Any]:
         "accuracy": transfers["accuracy"].agg(["mean", "std", "min", "max"]).to_dict(),
         "test_samples": transfers["test_samples"].agg(["min", "max"]).to_dict(),
         "largest_marginal_error": transfers["marginal_error"].max(),
-        # Through pandas' JSON, which writes an undefined figure as null.
-        "mean_pearson": json.loads(means.to_json(double_precision=15)),
-        "correlations": json.loads(correlations.to_json(orient="records", double_precision=15)),
+        "mean_pearson": records(means.to_frame().T)[0],
+        "correlations": records(correlations),
         "published": result.config.published,
         "sources": result.sources,
         "notes": result.notes,
     }
 
 
-def export_study(result: StudyResult, folder: Path) -> None:
-    summary = summarise(result)
+def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
+    """Returns the main tables by their titles."""
+    sections = {name: _SECTIONS[name](result, table) for name, table in result.analyses.items()}
+    comparison = comparison_section(result)
+    summary = summarise(result) | comparison.values | {name: section.values for name, section in sections.items()}
+    for name, table in result.analyses.items():
+        if not table.empty:
+            write_text(folder / f"{name}.csv", as_csv(table))
     write_text(folder / "transfers.csv", as_csv(result.transfers))
     write_json(
         folder / "tasks.json", {target: [task.classes for task in tasks] for target, tasks in result.tasks.items()}
@@ -59,7 +80,26 @@ def export_study(result: StudyResult, folder: Path) -> None:
     figures = {}
     for source, cached in result.source_folders.items():
         copy_folder(cached, folder / "sources" / source)
-        figures[source] = save_figure(partial(draw_scatter, result, source), folder, f"scatter_{source}")
+        figures[source] = save_figure(partial(_scatter, result, source), folder, f"scatter_{source}")
     write_page(
-        folder, "study.html", result.config, summary=summary, tables=laid_out, figures=figures, resamples=RESAMPLES
+        folder,
+        "study.html",
+        result.config,
+        summary=summary,
+        tables=laid_out,
+        figures=figures,
+        resamples=RESAMPLES,
+        sections={name: section.export(folder) for name, section in (sections | {"comparison": comparison}).items()},
     )
+    published = " (published)" if result.config.published else ""
+    printed = {f"Pearson r with transfer accuracy{published}": tables.plain_rows(laid_out["pearson"])}
+    if len(result.metrics) > _MOST_PRINTED_METRICS:
+        printed = {"Means over the sources": comparison.tables["metrics"]}
+    return printed | {_CAPTIONS[name]: one.tables[name] for name, one in sections.items() if one.tables}
+
+
+def _scatter(result: StudyResult, source: str) -> Figure:
+    transfers, correlations = result.transfers, result.correlations
+    judged = transfers[(transfers["source"] == source) & ~transfers["auxiliary"]]
+    pooled = correlations[(correlations["source"] == source) & correlations["target"].isna()]
+    return draw_scatter(judged, pooled, sorted(result.tasks), "accuracy", "Transfer accuracy", f"{source} → ")

@@ -23,6 +23,10 @@ _STYLE = {
 }
 
 
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
 def save_figure(draw: Callable[[], Figure], folder: Path, name: str) -> str:
     """Writes `figures/<name>` as PNG and PDF, and returns the PNG as an address for the page."""
     files = {kind: io.BytesIO() for kind in ("png", "pdf")}

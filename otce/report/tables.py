@@ -7,7 +7,22 @@ from typing import Any, NamedTuple
 from otce.report.text import Rows, number
 from otce.studies.correlation import StudyResult
 
-_TITLES = {"otce": "OTCE", "f_otce": "F-OTCE", "leep": "LEEP", "nce": "NCE", "h_score": "H-score"}
+_TITLES = {
+    "otce": "OTCE",
+    "f_otce": "F-OTCE",
+    "leep": "LEEP",
+    "nce": "NCE",
+    "h_score": "H-score",
+    "jc_otce": "JC-OTCE",
+    "negative_divergence": "-Sinkhorn divergence",
+    "logme": "LogME",
+    "regularised_h_score": "Regularised H-score",
+    "gbc": "GBC",
+    "transrate": "TransRate",
+    "sfda": "SFDA",
+    "knn": "k-NN",
+    "class_count": "-log(classes)",
+}
 
 
 class Cell(NamedTuple):

@@ -1,5 +1,6 @@
 """Tables as text: for the terminal, LaTeX and spreadsheets."""
 
+import json
 import math
 from typing import Any
 
@@ -23,6 +24,24 @@ _LATEX = {symbol: f"\\{symbol}" for symbol in "&%$#_{}"} | {
 
 def number(value: float, digits: int = 3) -> str:
     return "n/a" if math.isnan(value) else f"{value:.{digits}f}"
+
+
+def estimate(found: dict[str, Any] | None, sign: str = "", scale: float = 100, digits: int = 2) -> str:
+    if found is None:
+        return ""
+    interval = "" if found["half_width"] is None else f" ± {scale * found['half_width']:.{digits}f}"
+    return f"{scale * found['mean']:{sign}.{digits}f}{interval}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f} s"
+    return f"{1e3 * seconds:.{0 if seconds >= 0.1 else 1 if seconds >= 0.003 else 2}f} ms"
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """For a JSON file: an undefined figure is None."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
 
 
 def as_text(rows: Rows) -> str:

@@ -10,7 +10,7 @@ from lightning.pytorch.loggers import Logger
 
 from otce.config.study import FEWEST_AUXILIARY_TASKS, TABLE_COLUMNS, StudyConfig
 from otce.data.domains import content, load_domains
-from otce.data.folders import match
+from otce.data.folders import chosen
 from otce.data.tasks import Task, sample_tasks, source_classes
 from otce.errors import InputError
 from otce.models.backbones import build_backbone
@@ -19,9 +19,13 @@ from otce.models.weights import weights_digest
 from otce.store.cache import Cache
 from otce.store.files import user_path
 from otce.store.identity import run_identity
+from otce.studies.auxiliary import auxiliary_table
+from otce.studies.fusion import Fusion
 from otce.studies.plugins import load_metrics
+from otce.studies.selection import selection_table
 from otce.studies.sources import CachedSource
 from otce.studies.statistics import FEWEST_TASKS, correlation_table, fit_otce
+from otce.studies.timing import Stopwatch
 from otce.studies.transfers import Transfers
 from otce.training.fit import Fitter
 
@@ -39,30 +43,38 @@ class StudyResult:
     tasks: dict[str, list[Task]]
     image_size: int
     notes: list[str]
+    # Like `transfers`: the time of each score, of the accuracy, and of embedding the target's samples.
+    seconds: pd.DataFrame
+    analyses: dict[str, pd.DataFrame]
 
 
 class CorrelationStudy:
     """Making one checks the data and every setting; `run` then does the long work."""
 
     def __init__(self, config: StudyConfig) -> None:
-        self.config = config
+        self.config, self.stopwatch = config, Stopwatch()
         self.cache = Cache(user_path(config.cache_dir).absolute())
         find_device(config.trainer)
         self.metrics = load_metrics(config.metrics)
-        domains = load_domains(config.data, config.seed, self.cache)
+        with self.stopwatch.stage("checking images"):
+            domains = load_domains(config.data, config.seed, self.cache)
         names = [domain.name for domain in domains]
-        if config.source_domain is not None:
-            chosen = match(config.source_domain, names)
-            if chosen is None:
-                raise InputError(f"source_domain {config.source_domain!r} is not one of {', '.join(names)}")
-            names = [chosen]
+        self.fusion_targets = (
+            chosen("fusion.target", config.fusion.target, names) if "fusion" in config.analyses else []
+        )
+        if self.fusion_targets and len(names) < 3:
+            raise InputError(f"fusion needs at least three domains, for two sources a target, and has {len(names)}")
+        names = chosen("source_domain", config.source_domain, names)
         self.sources = [
-            domain.subset(source_classes(domain, domains, config.pretrain.classes, config.seed))
+            domain.subset(
+                source_classes(domain, domains, config.pretrain.classes, config.seed),
+                config.pretrain.max_images_per_class,
+            )
             for domain in domains
             if domain.name in names
         ]
         self.targets = [
-            domain.subset(domain.classes, config.tasks.max_images_per_class)
+            domain.subset(domain.classes, config.tasks.max_images_per_class, config.tasks.shots)
             for domain in domains
             if [domain.name] != names
         ]
@@ -108,10 +120,12 @@ class CorrelationStudy:
         for note in self.notes:
             log.warning(note)
         rows: list[dict[str, Any]] = []
-        sources, folders = {}, {}
+        seconds: list[dict[str, float]] = []
+        sources, folders, fused = {}, {}, []
         for number, domain in enumerate(self.sources, 1):
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
-            source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter)
+            source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
+            fused += [source] if self.fusion_targets else []
             folders[domain.name] = source.folder
             sources[domain.name] = {
                 "classes": domain.classes,
@@ -122,7 +136,9 @@ class CorrelationStudy:
             for target in self.targets:
                 if target.name != domain.name:
                     log.info("  to %s: %d tasks", target.name, len(self.tasks[target.name]))
-                    rows += Transfers(source, target, self.tasks[target.name], config).rows(self.metrics)
+                    found, took = Transfers(source, target, self.tasks[target.name], config).rows(self.metrics)
+                    rows += found
+                    seconds += took
 
         transfers = pd.DataFrame(rows)
         transfers["otce"], models = fit_otce(transfers)
@@ -130,7 +146,33 @@ class CorrelationStudy:
             sources[name]["otce"] = asdict(model)
         plugged = [metric.name for metric in self.metrics]
         transfers, metrics = transfers[[*TABLE_COLUMNS, *plugged]], ["otce", *plugged]
-        correlations = correlation_table(transfers, metrics, config.seed)
+        with self.stopwatch.stage("statistics"):
+            correlations = correlation_table(transfers, metrics, config.seed)
+            analyses = {name: self._analysis(name, transfers, metrics, fused) for name in config.analyses}
         return StudyResult(
-            config, transfers, metrics, correlations, sources, folders, self.tasks, self.image_size, self.notes
+            config,
+            transfers,
+            metrics,
+            correlations,
+            sources,
+            folders,
+            self.tasks,
+            self.image_size,
+            self.notes,
+            pd.DataFrame(seconds),
+            analyses,
         )
+
+    def _analysis(
+        self, name: str, transfers: pd.DataFrame, metrics: list[str], sources: list[CachedSource]
+    ) -> pd.DataFrame:
+        if name == "selection":
+            return selection_table(transfers, metrics)
+        if name == "auxiliary":
+            return auxiliary_table(transfers, self.config.seed)
+        fusions = (
+            Fusion(sources, target, self.tasks[target.name], self.config)
+            for target in self.targets
+            if target.name in self.fusion_targets
+        )
+        return pd.DataFrame([row for fusion in fusions for row in fusion.rows(transfers, self.initial_weights)])

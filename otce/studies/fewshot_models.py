@@ -70,8 +70,9 @@ class FewShotModels:
             learner = LEARNERS[name](source, config.meta, config.episodes.ways)
 
         def build(folder: Path) -> None:
+            batches = SourceEpisodes(episodes, config.meta.episodes, config.pretrain.augment)
             with seeded(seed, config.trainer):
-                self.fitter.fit_steps(learner, SourceEpisodes(episodes, config.meta.episodes), f"train {name}")
+                self.fitter.fit_steps(learner, batches, f"train {name}")
             (folder / WEIGHTS).write_bytes(serialised(learner.state_dict()))
 
         settings = [config.meta.episodes, config.meta.learning_rate, config.meta.maml if name == "maml" else None]

@@ -1,7 +1,7 @@
 """Finetunes a source on one's own folder: selected on validation images, and judged on test images."""
 
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch.loggers import Logger
 
 from otce.config.finetune import FinetuneConfig
-from otce.config.recipe import RecipeConfig, StageConfig
+from otce.config.recipe import RecipeConfig
 from otce.config.study import BackboneConfig, PretrainConfig
 from otce.data.domains import flatten, unseen
 from otce.data.labelled import LabelledImages
@@ -71,8 +71,9 @@ class Finetuning:
         assert config.target
         self.config, self.cache = config, Cache(user_path(config.cache_dir).absolute())
         find_device(config.trainer)
-        self.target = target = load_target(user_path(config.target).absolute(), config.split, config.seed, self.cache)
-        self.source, self.notes = _starting_point(config), list(target.notes)
+        self.source, folder = _starting_point(config), user_path(config.target).absolute()
+        self.target = target = load_target(folder, config.split, config.seed, self.source.seen, self.cache)
+        self.notes = list(target.notes)
         self.train, self.validation, self.test = (
             LabelledImages.of(part, self.source.preprocessing.resized)
             for part in (target.train, target.validation, target.test)
@@ -81,7 +82,7 @@ class Finetuning:
         self.recipe = self._usable(config.recipes[config.method])
         source = self.source
         self.inputs = [
-            [source.architecture, source.preprocessing, weights_digest(source.backbone)],
+            [source.architecture, source.preprocessing, weights_digest(source.backbone), sorted(source.seen)],
             self.source_images.key
             if self.source_images
             else tensors_digest({"zs": source.features, "ys": source.labels}),
@@ -113,7 +114,7 @@ class Finetuning:
             f"{self.source.architecture} comes with no source data, so it is finetuned plainly, without OTCE. "
             "To use OTCE, give source_images=<a folder of the classes that it was trained on>."
         )
-        return replace(recipe, stage=StageConfig(), entropy_weight=0.0, head=replace(recipe.head, coupling_share=0.0))
+        return recipe.without_transport()
 
     def run(self, logger: Logger | None) -> FinetuneResult:
         config = self.config
@@ -159,6 +160,7 @@ class Finetuning:
         # With a sample of its own features, the model can serve as a source in turn.
         kept = self.train.sample(PretrainConfig.saved_samples, config.seed)
         model.features, model.labels = transfer.features(kept), kept.labels
+        model.seen = source.seen | {sample.fingerprint for sample in flatten(self.target.train)[0]}
         model.provenance = {"images": len(self.train), "seed": config.seed, "recipe": asdict(self.recipe)}
         (folder / _MODEL).mkdir()
         model.save(folder / _MODEL)

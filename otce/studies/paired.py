@@ -1,21 +1,13 @@
 """Means and paired differences over episodes, with Student's 95% intervals."""
 
-import math
 from typing import Any
 
 import pandas as pd
-from scipy import stats
 
 from otce.studies.probes import MEASURES, MOMENTS
+from otce.studies.statistics import mean_interval
 
 REFERENCES = ("finetune", "control")
-
-
-def mean_interval(values: "pd.Series[float]") -> dict[str, float | None]:
-    """`half_width` is None for a single value."""
-    count = len(values)
-    half_width = float(stats.t.ppf(0.975, count - 1) * values.std() / math.sqrt(count)) if count > 1 else None
-    return {"mean": float(values.mean()), "half_width": half_width}
 
 
 def method_summaries(episodes: pd.DataFrame) -> list[dict[str, Any]]:

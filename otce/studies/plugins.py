@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from otce.errors import InputError
-from otce.metrics.plugin import MetricFunction, MetricInputs, needs_source_data
+from otce.metrics.plugin import MetricFunction, MetricInputs, f_otce, needs_source_data
 from otce.store.keys import digest, file_digest
 
 
@@ -20,6 +20,11 @@ class Metric:
     name: str
     function: MetricFunction
     key: str  # changes when its code does
+
+    @property
+    def reads_plan(self) -> bool:
+        """Whether its time is that of the transport problem, which a study solves once for all metrics."""
+        return self.function is f_otce
 
     def score(self, inputs: MetricInputs, where: str) -> float:
         if not needs_source_data(self.function):

@@ -9,10 +9,11 @@ from torch import Tensor
 from otce.config.study import StudyConfig
 from otce.data.domains import ClassSamples, Domain, content, flatten
 from otce.data.folders import plain
-from otce.models.features import cached_features
+from otce.models.features import Embedded, cached_features
 from otce.models.source import FEATURES, WEIGHTS, Source, load_source
 from otce.store.cache import Cache
 from otce.store.keys import derive_seed, digest
+from otce.studies.timing import Stopwatch
 from otce.training.fit import Fitter
 from otce.training.pretrain import pretrain_source
 
@@ -26,10 +27,17 @@ class CachedSource:
     sample_key: str
     cache: Cache
     fitter: Fitter
+    stopwatch: Stopwatch
 
     @classmethod
     def of(
-        cls, domain: Domain, initial_weights: str, config: StudyConfig, cache: Cache, fitter: Fitter
+        cls,
+        domain: Domain,
+        initial_weights: str,
+        config: StudyConfig,
+        cache: Cache,
+        fitter: Fitter,
+        stopwatch: Stopwatch,
     ) -> "CachedSource":
         """The source trained on all of `domain`'s training images."""
         seed = derive_seed(config.seed, "pretrain", plain(domain.name))
@@ -38,22 +46,22 @@ class CachedSource:
             pretrain_source(domain.train, config.backbone, config.pretrain, seed, fitter, domain.name).save(folder)
 
         inputs = [content(domain.train), domain.classes, config.backbone, initial_weights, config.pretrain, seed]
-        entry = cache.folder("sources", inputs, build)
+        with stopwatch.stage("pretraining"):
+            entry = cache.folder("sources", inputs, build)
         model = load_source(entry.path)
         # Later work is keyed by the weights themselves, which another device would train differently.
         model_key = digest(entry.checksums[WEIGHTS], model.architecture, model.preprocessing)
-        return cls(domain.name, model, entry.path, model_key, entry.checksums[FEATURES], cache, fitter)
+        return cls(domain.name, model, entry.path, model_key, entry.checksums[FEATURES], cache, fitter, stopwatch)
 
-    def embed(self, images: ClassSamples, target: str) -> Tensor:
-        description = f"embed {target} with {self.name}"
-        return cached_features(
-            self.model, self.model_key, flatten(images)[0], self.fitter.config, self.cache, description
-        )
+    def embed(self, images: ClassSamples, target: str) -> Embedded:
+        samples, description = flatten(images)[0], f"embed {target} with {self.name}"
+        with self.stopwatch.stage("features"):
+            return cached_features(self.model, self.model_key, samples, self.fitter.config, self.cache, description)
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> Tensor:
         return self.model.head(features).softmax(1)
 
     def accuracy_on(self, domain: Domain) -> float:
-        predicted = self.probabilities(self.embed(domain.test, domain.name)).argmax(1)
+        predicted = self.probabilities(self.embed(domain.test, domain.name).features).argmax(1)
         return float((predicted == torch.tensor(flatten(domain.test)[1])).double().mean())

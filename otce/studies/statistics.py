@@ -1,5 +1,6 @@
 """What is rebuilt from the table of transfers: the fitted OTCE, and correlations with intervals."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,28 +42,39 @@ def correlation_table(transfers: pd.DataFrame, metrics: Sequence[str], seed: int
     for source, rows in transfers[~transfers["auxiliary"]].groupby("source", sort=False):
         targets = dict(list(rows.groupby("target", sort=False)))
         # Resampling within each target keeps the design's share of tasks from each.
-        counts = {
-            target: np.random.default_rng(derive_seed(seed, "bootstrap", target)).multinomial(
-                len(own), np.full(len(own), 1 / len(own)), RESAMPLES
-            )
-            for target, own in targets.items()
-        }
+        counts = {target: resamples(len(own), seed, target) for target, own in targets.items()}
         scopes: list[tuple[Any, pd.DataFrame, Any]] = [
             (None, pd.concat(targets.values()), np.hstack(list(counts.values())))
         ]
         scopes += [(target, own, counts[target]) for target, own in targets.items()]
         for target, own, weights in scopes:
             for metric in metrics:
-                found = _correlations(
-                    own[metric].to_numpy(float), own["accuracy"].to_numpy(float), weights.astype(float)
-                )
+                found = correlations(own[metric].to_numpy(float), own["accuracy"].to_numpy(float), weights)
                 records.append({"source": source, "target": target, "metric": metric, "tasks": len(own), **found})
     return pd.DataFrame(records)
 
 
-def _correlations(score: Floats, accuracy: Floats, counts: Floats) -> dict[str, float]:
+def mean_interval(values: "pd.Series[float]") -> dict[str, float | None]:
+    """The mean with Student's 95% interval. `half_width` is None for a single value."""
+    count = len(values)
+    half_width = float(stats.t.ppf(0.975, count - 1) * values.std() / math.sqrt(count)) if count > 1 else None
+    return {"mean": float(values.mean()), "half_width": half_width}
+
+
+def resamples(tasks: int, seed: int, target: object) -> Floats:
+    """How often each bootstrap resample holds each task."""
+    rng = np.random.default_rng(derive_seed(seed, "bootstrap", target))
+    return rng.multinomial(tasks, np.full(tasks, 1 / tasks), RESAMPLES).astype(float)
+
+
+def varies(values: Floats) -> bool:
+    return bool(np.ptp(values) > 1e-12 * np.abs(values).max())
+
+
+def correlations(score: Floats, accuracy: Floats, counts: Floats) -> dict[str, float]:
+    """Each statistic with its interval over the `resamples`, or NaN where it is undefined."""
     found = {f"{name}{part}": np.nan for name in STATISTICS for part in ("", "_low", "_high")} | {"p_value": np.nan}
-    if len(score) < FEWEST_TASKS or any(np.ptp(values) <= 1e-12 * np.abs(values).max() for values in (score, accuracy)):
+    if len(score) < FEWEST_TASKS or not varies(score) or not varies(accuracy):
         return found
     found["p_value"] = stats.pearsonr(score, accuracy).pvalue
     for name, resampled in resampled_correlations(score, accuracy, counts).items():

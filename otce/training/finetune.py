@@ -16,7 +16,7 @@ from otce.errors import InputError
 from otce.metrics.differences import differences
 from otce.models.preprocessing import Preprocessing
 from otce.training.batches import Batch
-from otce.training.optimiser import adamw
+from otce.training.optimiser import optimisation
 
 
 def unit_spread(features: Tensor) -> Tensor:
@@ -90,7 +90,8 @@ class _Phase(LightningModule):
         return [{"params": self.backbone.parameters(), "lr": self.phase.learning_rate}]
 
     def configure_optimizers(self) -> Any:
-        return adamw(self.groups(), self.phase.weight_decay, self.steps if self.phase.schedule == "cosine" else None)
+        cosine_steps = self.steps if self.phase.schedule == "cosine" else None
+        return optimisation(self.groups(), self.phase.weight_decay, cosine_steps, self.phase.optimiser)
 
 
 class OTCEStageModule(_Phase):

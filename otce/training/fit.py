@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from otce.config.study import TrainerConfig
@@ -101,7 +103,11 @@ class Fitter:
                 enable_model_summary=False,
                 enable_progress_bar=False,
             )
-            # Lightning leaves the mode as it finds it.
-            trainer.fit(module.train(), batches)
+            try:
+                # Lightning leaves the mode as it finds it.
+                trainer.fit(module.train(), batches)
+            except SIGTERMException:
+                # Its own exit status is 0, which a scheduler takes for success.
+                raise SystemExit(128 + signal.SIGTERM) from None
         module.eval()
         return monitor.curve

@@ -35,9 +35,16 @@ class Head(NamedTuple):
     weight: Tensor  # (classes, width)
     bias: Tensor
 
+    @classmethod
+    def of(cls, linear: nn.Linear) -> "Head":
+        return cls(torch.zeros(()), linear.weight.detach(), linear.bias.detach())
+
+    def logits(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.bias, features - self.mean, self.weight.T)
+
     def evaluate(self, features: Tensor, labels: Tensor) -> tuple[float, float]:
         """The accuracy and the mean log-likelihood."""
-        logits = torch.addmm(self.bias, features - self.mean, self.weight.T)
+        logits = self.logits(features)
         return int((logits.argmax(1) == labels).sum()) / len(labels), -float(cross_entropy(logits, labels))
 
 

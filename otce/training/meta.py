@@ -12,9 +12,11 @@ from torch.func import functional_call
 from torch.nn.functional import cross_entropy, mse_loss, normalize, one_hot
 
 from otce.config.finetune import MetaConfig
+from otce.config.recipe import AugmentConfig
+from otce.data.augment import augmented
 from otce.data.episodes import Episode, Episodes
 from otce.models.source import Source
-from otce.training.optimiser import adamw
+from otce.training.optimiser import optimisation
 
 
 def episode_pixels(episode: Episode) -> tuple[Tensor, Tensor]:
@@ -34,12 +36,20 @@ def _labels(images: Tensor) -> Tensor:
 class SourceEpisodes:
     episodes: Episodes
     count: int
+    augment: AugmentConfig
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        return (episode_pixels(self.episodes.draw(number)) for number in range(self.count))
+        for number in range(self.count):
+            episode = self.episodes.draw(number)
+            generator = torch.Generator().manual_seed(episode.seed)
+            support, query = (
+                255 * augmented(part.flatten(0, 1) / 255, self.augment, generator).reshape(part.shape)
+                for part in episode_pixels(episode)
+            )
+            yield support, query
 
 
 class MetaLearner(LightningModule):
@@ -66,7 +76,7 @@ class MetaLearner(LightningModule):
         return self.loss(self(*episode), _labels(episode[1]))
 
     def configure_optimizers(self) -> Any:
-        return adamw([{"params": self.parameters(), "lr": self.config.learning_rate}], 0.0, self.config.episodes)
+        return optimisation([{"params": self.parameters(), "lr": self.config.learning_rate}], 0.0, self.config.episodes)
 
 
 class ProtoNet(MetaLearner):

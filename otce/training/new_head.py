@@ -52,8 +52,9 @@ def fitted_head(
         (head,) = retrain_heads(features, [task], HeadConfig(), fitter, "head")
         return ScaledHead(mean, scale * config.sharpness, head.weight / (scale * config.sharpness), head.bias.clone())
     means = class_means((features - mean) * scale, labels)
-    if config.coupling_share:
-        means = means.lerp(_matched_source_means(*source, features, labels, recipe), config.coupling_share)
+    # Shrinking helps by itself, so a control without the coupling shrinks too: towards the mean of all classes.
+    prior = _matched_source_means(*source, features, labels, recipe) if config.coupled else torch.zeros_like(means)
+    means = means.lerp(prior, config.shrinkage)
     return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
 
 

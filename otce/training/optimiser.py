@@ -1,6 +1,7 @@
 """The optimiser and schedule of every network that is trained here."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,9 +9,12 @@ import torch
 _WARM_UP = 0.1
 
 
-def adamw(groups: list[dict[str, Any]], weight_decay: float, cosine_steps: int | None) -> Any:
+def optimisation(
+    groups: list[dict[str, Any]], weight_decay: float, cosine_steps: int | None, kind: str = "adamw"
+) -> Any:
     """What `configure_optimizers` returns. With `cosine_steps`, the rates warm up briefly and then decay."""
-    optimizer = torch.optim.AdamW(groups, weight_decay=weight_decay, fused=True)
+    make: Any = torch.optim.AdamW if kind == "adamw" else partial(torch.optim.SGD, momentum=0.9)
+    optimizer = make(groups, weight_decay=weight_decay, fused=True)
     if cosine_steps is None:
         return optimizer
 

@@ -21,7 +21,7 @@ from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import image_loader, seeded
 from otce.models.source import Source
 from otce.training.fit import Fitter
-from otce.training.optimiser import adamw
+from otce.training.optimiser import optimisation
 
 
 class PretrainModule(LightningModule):
@@ -41,7 +41,7 @@ class PretrainModule(LightningModule):
             {"params": self.source.backbone.parameters(), "lr": self.config.learning_rate},
             {"params": self.source.head.parameters(), "lr": self.config.head_learning_rate},
         ]
-        return adamw(groups, self.config.weight_decay, self.steps)
+        return optimisation(groups, self.config.weight_decay, self.steps)
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ def pretrain_source(
     kept = np.sort(np.random.default_rng(seed).permutation(len(samples))[: config.saved_samples])
     source.features = extract_features(source, [samples[index] for index in kept], fitter.config, f"embed {name}")
     source.labels = torch.tensor(labels)[kept]
+    source.seen = {sample.fingerprint for sample in samples}
     source.provenance = {
         "domain": name,
         "images": len(samples),

@@ -24,6 +24,8 @@ from otce.training.selection import BestOnValidation
 
 # Past this many, further views of the images no longer move a head.
 _MOST_VIEWS = 2000
+# Fixed, because the random views follow from it.
+_VIEWS_AT_ONCE = 64
 
 
 @dataclass
@@ -105,7 +107,7 @@ class Transfer:
             side = Side(self.target.pixels, self.target.labels, recipe.finetune.batch_size)
             pixels = (batch.pixels for batch in PairedBatches(side, None, steps, self.seed))
             update_bn(self._views(pixels), self.backbone.to(find_device(config)), find_device(config))
-        pixels = (batch for _ in range(views) for batch in image_batches(self.target, config))
+        pixels = (batch for _ in range(views) for batch in image_batches(self.target, _VIEWS_AT_ONCE))
         features = embed(self.backbone, self._views(pixels), views * len(self.target), config, f"embed {self.name}")
         source = self.source.features, self.source.labels
         return fitted_head(features, self.target.labels.repeat(views), source, recipe, self.seed, self.fitter)

@@ -26,7 +26,7 @@ class Pair(NamedTuple):
             x, y = x.double(), y.double()
         x_origin, y_origin = x.mean(0), y.mean(0)
         pair = cls(x - x_origin, y - y_origin, x_origin - y_origin)
-        magnitude = 2 * float(_norms(pair.x).max()) * float(_norms(pair.y).max())
+        magnitude = 2 * float(_norms(pair.x.detach()).max()) * float(_norms(pair.y.detach()).max())
         overflowed = x.dtype == torch.float32 and not math.isfinite(magnitude)
         if overflowed or working_dtype(x.dtype, magnitude, epsilon) != x.dtype:
             return cls.of(x.double(), y.double(), epsilon)

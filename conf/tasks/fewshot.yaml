@@ -1,0 +1,2 @@
+setting: fewshot
+shots: 10

@@ -1,0 +1,39 @@
+"""The debiased Sinkhorn divergence of geomloss, as a further measure of domain difference."""
+
+import math
+from typing import Any
+
+import torch
+from geomloss import SamplesLoss
+from torch import Tensor
+
+from otce.config.checks import require, require_positive
+from otce.config.solver import EPSILON
+from otce.errors import InputError
+from otce.metrics.inputs import feature_rows, require_one_width
+from otce.transport.precision import exact_products
+
+MOST_ROWS = 10_000
+
+
+def sinkhorn_divergence(zs: Any, zt: Any, epsilon: float = EPSILON, *, scaling: float = 0.8) -> Tensor:
+    """A distance between two sets of features, in the units of the domain difference, and 0 for equal sets.
+
+    geomloss anneals without a stopping test: a `scaling` nearer to 1 is slower and more exact.
+    """
+    require_positive("epsilon", epsilon)
+    require(0 < scaling < 1, "scaling", "between 0 and 1", scaling)
+    x, y = feature_rows("zs", zs), feature_rows("zt", zt)
+    require_one_width(x, y)
+    if max(len(x), len(y)) > MOST_ROWS:
+        raise InputError(f"{len(x):,} x {len(y):,} rows are over the divergence's limit of {MOST_ROWS:,} a side")
+    # geomloss expands the squares, which a common offset would round away.
+    origin = torch.cat((x, y)).detach().mean(0)
+    x, y = x - origin, y - origin
+    # Its cost is half the squared distance, and its epsilon the square of the blur.
+    blur = math.sqrt(epsilon / 2)
+    diameter = max(2 * float(torch.cat((x, y)).detach().norm(dim=1).max()), blur)
+    loss = SamplesLoss("sinkhorn", p=2, blur=blur, diameter=diameter, scaling=scaling, backend="tensorized")
+    # It switches autograd on as it ends, and this puts the caller's mode back.
+    with torch.set_grad_enabled(torch.is_grad_enabled()), exact_products(x.device):
+        return 2 * loss(x, y)

@@ -1,0 +1,92 @@
+"""Scores of how well a linear model of the target's features fits its labels. Higher is better."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otce.metrics.inputs import score_each
+from otce.metrics.moments import centred, class_sizes, class_spectrum, class_sums, smaller_gram
+from otce.transport.clouds import Cloud
+
+# The constants of LogME's and SFDA's authors.
+_LOGME_ITERATIONS, _LOGME_TOLERANCE, _LOGME_GUARD = 11, 1e-3, 1e-5
+_SFDA_DECAY, _SFDA_LEAST_SHRINKAGE = 5.0, 1e-10
+_TINY = 1e-300
+
+
+def logme(zt: Any, yt: Any) -> Tensor:
+    """LogME (You et al. 2021): the log evidence a sample of a Bayesian linear model, averaged over the classes."""
+    return score_each(_logme, zt, yt)
+
+
+def regularised_h_score(zt: Any, yt: Any) -> Tensor:
+    """H-score with Ledoit and Wolf's shrinkage of the covariance (Ibrahim et al. 2022)."""
+    return score_each(_regularised_h_score, zt, yt)
+
+
+def sfda(zt: Any, yt: Any) -> Tensor:
+    """SFDA (Shao et al. 2022): a Fisher discriminant's confidence, once unsure samples are mixed with other classes."""
+    return score_each(_sfda, zt, yt)
+
+
+def _logme(cloud: Cloud) -> Tensor:
+    features, samples = cloud.points.double(), len(cloud.points)
+    # The evidence ignores the scale, and with this so does the start of the iteration.
+    spectrum, sums = class_spectrum(features / features.square().mean().sqrt().clamp_min(_TINY), cloud)
+    projected = sums.square()
+    unexplained = (class_sizes(cloud) - projected.sum(1)).clamp_min(0)
+    # Each class's prior precision over its noise precision.
+    ratio = features.new_ones(cloud.group_count, 1)
+    for _ in range(_LOGME_ITERATIONS):
+        fitted = spectrum / (spectrum + ratio)
+        parameters, weights = fitted.sum(1), (projected * fitted / (spectrum + ratio)).sum(1)
+        residual = (projected * (1 - fitted).square()).sum(1) + unexplained
+        prior, noise = parameters / (weights + _LOGME_GUARD), (samples - parameters) / (residual + _LOGME_GUARD)
+        moved = (prior / noise).unsqueeze(1)
+        if ((moved - ratio).abs() <= _LOGME_TOLERANCE * ratio).all():
+            break
+        ratio = moved.clamp_min(_TINY)
+    # A dimension outside the spectrum adds log(1) here, so all of them are counted.
+    complexity = (spectrum / moved).log1p().sum(1)
+    return ((noise / (2 * math.pi)).log() - (complexity + noise * residual + prior * weights) / samples).mean() / 2
+
+
+def _regularised_h_score(cloud: Cloud) -> Tensor:
+    features, (samples, width) = centred(cloud.points), cloud.points.shape
+    spectrum, sums = class_spectrum(features, cloud)
+    variances = spectrum / samples
+    mean, squares = variances.sum() / width, variances.square().sum()
+    error = (features.square().sum(1).square().mean() - squares) / samples
+    shrinkage = (error / (squares - width * mean**2).clamp_min(_TINY)).clamp(0, 1) if width > 1 else 0.0
+    kept = (1 - shrinkage) * variances
+    return (sums.square() / class_sizes(cloud).unsqueeze(1) * kept / (kept + shrinkage * mean)).sum()
+
+
+def _sfda(cloud: Cloud) -> Tensor:
+    features, own = centred(cloud.points), cloud.groups.unsqueeze(1)
+    means = _class_means(features, cloud)
+    largest = torch.linalg.eigvalsh(smaller_gram(features - means[cloud.groups]))[-1] / len(features)
+    shrinkage = (-_SFDA_DECAY * largest).exp().clamp_min(_SFDA_LEAST_SHRINKAGE)
+    # The second softmax keeps some mixing where the first discriminant is sure of every sample.
+    confidence = _discriminant(features, cloud, shrinkage).softmax(1).gather(1, own)
+    other_means = (means.sum(0) - means) / max(1, cloud.group_count - 1)
+    mixed = other_means[cloud.groups].lerp(features, confidence)
+    return _discriminant(mixed, cloud, shrinkage).gather(1, own).mean()
+
+
+def _class_means(features: Tensor, cloud: Cloud) -> Tensor:
+    return class_sums(features, cloud) / class_sizes(cloud).unsqueeze(1)
+
+
+def _discriminant(features: Tensor, cloud: Cloud, shrinkage: Tensor) -> Tensor:
+    """Each row's class probabilities under Gaussians with one shrunk covariance."""
+    means = _class_means(features, cloud)
+    within = features - means[cloud.groups]
+    covariance = within.T @ within / len(features)
+    # Classes without any spread would leave nothing to invert.
+    spread = covariance.diagonal().mean() + 1e-20 * features.square().mean() + 1e-200
+    covariance.mul_(1 - shrinkage).diagonal().add_(shrinkage * spread)
+    weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance))
+    return (features @ weights - (means.T * weights).sum(0) / 2 + class_sizes(cloud).log()).softmax(1)

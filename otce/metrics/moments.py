@@ -1,0 +1,40 @@
+"""Class sums and spectra of features, in float64, which the baselines share."""
+
+import torch
+from torch import Tensor
+
+from otce.transport.clouds import Cloud
+
+
+def class_sums(rows: Tensor, cloud: Cloud) -> Tensor:
+    return rows.new_zeros(cloud.group_count, rows.shape[1]).index_add(0, cloud.groups, rows)
+
+
+def class_sizes(cloud: Cloud) -> Tensor:
+    return torch.bincount(cloud.groups).double()
+
+
+def centred(rows: Tensor) -> Tensor:
+    # Going through a row makes a constant feature exactly zero.
+    shifted = rows.double() - rows[0]
+    return shifted - shifted.mean(0)
+
+
+def smaller_gram(rows: Tensor) -> Tensor:
+    """`rows.T @ rows` or `rows @ rows.T`, which have the same spectrum."""
+    return rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+
+
+def spectrum(rows: Tensor, noise: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The eigenvalues of `smaller_gram(rows)` that are no mere rounding, in rising order, and their vectors."""
+    values, vectors = torch.linalg.eigh(smaller_gram(rows))
+    kept = values > noise + values[-1] * max(rows.shape) * 1e-15
+    return values[kept], vectors[:, kept]
+
+
+def class_spectrum(rows: Tensor, cloud: Cloud, noise: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The squared singular values, and each class's sum of the left singular vectors (classes, rank)."""
+    values, vectors = spectrum(rows, noise)
+    if len(rows) < rows.shape[1]:
+        return values, class_sums(vectors, cloud)
+    return values, class_sums(rows, cloud) @ vectors / values.sqrt()

@@ -1,0 +1,78 @@
+"""Scores of how far apart the target's classes lie in feature space. Higher is better."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otce.config.checks import require_at_least, require_positive
+from otce.errors import InputError
+from otce.metrics.inputs import require_class_pairs, score_each
+from otce.metrics.moments import centred, class_sizes, class_sums, smaller_gram, spectrum
+from otce.transport.clouds import Cloud
+
+_DISTANCES_AT_ONCE = 2**23
+
+
+def gbc(zt: Any, yt: Any, dimensions: int = 64) -> Tensor:
+    """GBC (Pándy et al. 2022): minus the Bhattacharyya overlaps of the classes, as spherical Gaussians after PCA."""
+    require_at_least("dimensions", dimensions, 1)
+    return score_each(partial(_gbc, dimensions=dimensions), zt, yt)
+
+
+def transrate(zt: Any, yt: Any, distortion: float = 1e-4) -> Tensor:
+    """TransRate (Huang et al. 2022): the coding rate of the features, less that within the classes."""
+    require_positive("distortion", distortion)
+    return score_each(partial(_transrate, distortion=distortion), zt, yt)
+
+
+def knn(zt: Any, yt: Any, k: int = 1) -> Tensor:
+    """The leave-one-out accuracy of a vote of the `k` nearest rows. The nearer row breaks a tie.
+
+    >>> float(knn([[0.0], [1.0], [5.0], [7.0]], ["a", "a", "a", "b"]))
+    0.5
+    """
+    require_at_least("k", k, 1)
+    return score_each(partial(_knn, k=k), zt, yt)
+
+
+def _gbc(cloud: Cloud, dimensions: int) -> Tensor:
+    require_class_pairs(cloud.group_count, cloud.group_count)
+    features, sizes = centred(cloud.points), class_sizes(cloud)
+    values, vectors = (part[..., -dimensions:] for part in spectrum(features))
+    projected = vectors * values.sqrt() if len(features) < features.shape[1] else features @ vectors
+    width = max(1, len(values))
+    means = class_sums(projected, cloud) / sizes.unsqueeze(1)
+    squares = class_sums((projected - means[cloud.groups]).square(), cloud).sum(1) / width
+    # A class of one sample takes the spread of the others.
+    pooled = squares.sum() / (sizes - 1).sum().clamp_min(1)
+    variances = torch.where(sizes > 1, squares / (sizes - 1), pooled) + 1e-20 * values.sum() + 1e-200
+    paired, logs = (variances + variances.unsqueeze(1)) / 2, variances.log()
+    spreads = width / 2 * (paired.log() - (logs + logs.unsqueeze(1)) / 2)
+    return -(-torch.cdist(means, means).square() / (8 * paired) - spreads).exp().fill_diagonal_(0).sum()
+
+
+def _transrate(cloud: Cloud, distortion: float) -> Tensor:
+    def rate(rows: Tensor) -> Tensor:
+        variances = torch.linalg.eigvalsh(smaller_gram(rows)).clamp_min(0) / len(rows)
+        return (variances / distortion).log1p().sum() / 2
+
+    features = centred(cloud.points)
+    classes = features[cloud.groups.argsort()].split(torch.bincount(cloud.groups).tolist())
+    return rate(features) - torch.stack([len(rows) * rate(rows) for rows in classes]).sum() / len(features)
+
+
+def _knn(cloud: Cloud, k: int) -> Tensor:
+    samples = len(cloud.points)
+    if samples <= k:
+        raise InputError(f"zt has {samples} rows, and k={k} needs at least {k + 1}")
+    features = centred(cloud.points.detach()).to(cloud.points.dtype)
+    squares, block, votes = features.square().sum(1), max(1, _DISTANCES_AT_ONCE // samples), []
+    for start in range(0, samples, block):
+        distances = torch.addmm(squares, features[start : start + block], features.T, alpha=-2)
+        distances.diagonal(start).fill_(torch.inf)
+        neighbours = cloud.groups[distances.topk(k, largest=False).indices]
+        support = (neighbours.unsqueeze(1) == neighbours.unsqueeze(2)).sum(2)
+        votes.append(neighbours.gather(1, support.argmax(1, keepdim=True))[:, 0])
+    return (torch.cat(votes) == cloud.groups).double().mean()

@@ -1,0 +1,43 @@
+"""Results of single transfers, each cached with the time that it took."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from otce.progress import progress
+from otce.store.cache import Cache
+from otce.studies.timing import Stopwatch
+
+
+class Measured(NamedTuple):
+    value: Any
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Measurer:
+    cache: Cache
+    stopwatch: Stopwatch
+    name: str
+
+    def each(
+        self, stage: str, keys: Sequence[Any], compute: Callable[[list[int]], Sequence[Any]], at_once: int = 1
+    ) -> list[Measured]:
+        """One result for each key. `compute` gets up to `at_once` indices of those that the cache lacks."""
+        records = [self.cache.read("transfers", [stage, key]) for key in keys]
+        missing = [index for index, record in enumerate(records) if record is None]
+        with progress(f"{stage} {self.name}", len(missing), "task") as bar:
+            for chosen in _chunks(missing, at_once):
+                before = self.stopwatch.seconds[stage]
+                with self.stopwatch.stage(stage):
+                    values = compute(chosen)
+                seconds = (self.stopwatch.seconds[stage] - before) / len(chosen)
+                for index, value in zip(chosen, values, strict=True):
+                    records[index] = [value, seconds]
+                    self.cache.write("transfers", [stage, keys[index]], records[index])
+                bar.update(len(chosen))
+        return [Measured(*record) for record in records]
+
+
+def _chunks(indices: list[int], size: int) -> Iterator[list[int]]:
+    return (indices[start : start + size] for start in range(0, len(indices), size))

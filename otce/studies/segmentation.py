@@ -1,0 +1,102 @@
+"""The study on pixels: how well does each score follow a transferred segmenter's accuracy?"""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from lightning.pytorch.loggers import Logger
+from safetensors.torch import load_file
+
+from otce.config.study import StudyConfig
+from otce.data.folders import chosen
+from otce.data.sequences import VideoSequence, load_sequences
+from otce.metrics.fitted import OTCE
+from otce.models.runtime import find_device
+from otce.models.segmenter import Segmenter
+from otce.models.source import WEIGHTS
+from otce.models.weights import serialised
+from otce.store.cache import Cache
+from otce.store.files import user_path
+from otce.store.identity import run_identity
+from otce.store.keys import derive_seed
+from otce.studies.measured import Measurer
+from otce.studies.plugins import load_metrics
+from otce.studies.segmentation_transfers import SegmenterTransfer
+from otce.studies.statistics import correlations, resamples
+from otce.studies.timing import Stopwatch
+from otce.training.fit import Fitter
+from otce.training.segmenter import train_segmenter
+
+log = logging.getLogger(__name__)
+
+TRUTHS = ("accuracy", "mean_iou")
+
+
+@dataclass(frozen=True)
+class SegmentationResult:
+    config: StudyConfig
+    transfers: pd.DataFrame
+    metrics: list[str]
+    correlations: pd.DataFrame
+    frames: dict[str, dict[str, int]]
+
+
+class SegmentationStudy:
+    """Making one checks the data and every setting; `run` then does the long work."""
+
+    def __init__(self, config: StudyConfig) -> None:
+        assert config.segmentation
+        self.config, self.settings, self.stopwatch = config, config.segmentation, Stopwatch()
+        self.cache = Cache(user_path(config.cache_dir).absolute())
+        find_device(config.trainer)
+        self.metrics = load_metrics(config.metrics)
+        with self.stopwatch.stage("reading frames"):
+            self.sequences = load_sequences(config.data, self.settings)
+        self.sources = chosen("source_domain", config.source_domain, [one.name for one in self.sequences])
+        contents = [[one.name, one.train.key, one.test.key] for one in self.sequences]
+        self.identity = run_identity(config, contents, [metric.key for metric in self.metrics])
+
+    def run(self, logger: Logger | None = None) -> SegmentationResult:
+        config, fitter, rows = self.config, Fitter(self.config.trainer, logger), []
+        for source in (one for one in self.sequences if one.name in self.sources):
+            for width in self.settings.widths:
+                log.info("Source %s, width %d", source.name, width)
+                model, key = self._segmenter(source, width, fitter)
+                for target in (one for one in self.sequences if one is not source):
+                    measurer = Measurer(self.cache, self.stopwatch, f"{source.name} to {target.name}")
+                    found = SegmenterTransfer(model, source, target, config, fitter).row(key, self.metrics, measurer)
+                    names = {"source": source.name, "width": width, "target": target.name}
+                    rows.append({"setting": "segmentation", "seed": config.seed, **names, **found})
+        transfers, metrics = pd.DataFrame(rows), ["otce", *(metric.name for metric in self.metrics)]
+        fixed = OTCE().predict(transfers["domain_difference"], transfers["task_difference"]) if rows[1:] else [0.0]
+        transfers.insert(len(transfers.columns) - len(self.metrics), "otce", list(map(float, fixed)))
+        frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
+        return SegmentationResult(config, transfers, metrics, _correlations(transfers, metrics, config.seed), frames)
+
+    def _segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
+        settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)
+
+        def build(folder: Path) -> None:
+            trained = train_segmenter(source.train, width, settings, seed, fitter, f"{source.name} width {width}")
+            (folder / WEIGHTS).write_bytes(serialised(trained.state_dict()))
+
+        training = [settings.classes, settings.steps, settings.batch_size, settings.learning_rate]
+        with self.stopwatch.stage("pretraining"):
+            entry = self.cache.folder("segmenters", [source.train.key, width, training, seed], build)
+        model = Segmenter(width, settings.classes)
+        model.load_state_dict(load_file(entry.path / WEIGHTS))
+        return model, entry.checksums[WEIGHTS]
+
+
+def _correlations(transfers: pd.DataFrame, metrics: list[str], seed: int) -> pd.DataFrame:
+    """Over all transfers, in the rows without a target, and then over the sources of each target."""
+    scopes: list[tuple[Any, pd.DataFrame]] = [(None, transfers), *transfers.groupby("target")]
+    return pd.DataFrame(
+        {"truth": truth, "target": target, "metric": metric, "transfers": len(rows)}
+        | correlations(rows[metric].to_numpy(float), rows[truth].to_numpy(float), resamples(len(rows), seed, target))
+        for truth in TRUTHS
+        for target, rows in scopes
+        for metric in metrics
+    )

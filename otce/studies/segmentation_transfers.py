@@ -1,0 +1,105 @@
+"""Measures and scores the transfers of one source segmenter to other sequences."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otce.config.study import StudyConfig
+from otce.data.sequences import VOID, Frames, VideoSequence
+from otce.metrics.differences import Differences
+from otce.metrics.pixels import pixel_differences
+from otce.metrics.plugin import MetricInputs
+from otce.models.runtime import find_device
+from otce.models.segmenter import Segmenter, enlarged
+from otce.store.keys import derive_seed
+from otce.studies.measured import Measurer
+from otce.studies.plugins import Metric
+from otce.studies.transfers import TRANSPORT_COLUMNS
+from otce.training.fit import Fitter
+from otce.training.heads import HeadTask, retrain_heads
+
+_FRAMES_AT_ONCE = 8
+_HEAD_PIXELS = 50_000
+
+
+def segmentation_accuracies(confusion: Tensor) -> dict[str, float]:
+    """From counts (true, predicted). The mean IoU is over the classes that the true masks hold."""
+    right, true, predicted = confusion.diagonal().double(), confusion.sum(1), confusion.sum(0)
+    overlaps = (right / (true + predicted - right))[true > 0]
+    return {"accuracy": float(right.sum() / true.sum()), "mean_iou": float(overlaps.mean())}
+
+
+class SegmenterTransfer:
+    """A new last layer is trained on the frozen source. Scores never see the test frames."""
+
+    def __init__(
+        self, model: Segmenter, source: VideoSequence, target: VideoSequence, config: StudyConfig, fitter: Fitter
+    ) -> None:
+        assert config.segmentation
+        self.model = model.eval().requires_grad_(False)
+        self.config, self.settings, self.fitter, self.test = config, config.segmentation, fitter, target.test
+        self.source, self.train = (sequence.train.spread(self.settings.frames) for sequence in (source, target))
+        self.seed = derive_seed(config.seed, "pixels", target.name)
+
+    def row(self, model_key: str, metrics: Sequence[Metric], measurer: Measurer) -> dict[str, Any]:
+        def measure(stage: str, key: Any, compute: Any) -> Any:
+            return measurer.each(stage, [[model_key, self.train.key, self.seed, key]], lambda _: [compute()])[0].value
+
+        key = [self.source.key, self.settings.pixels, self.settings.draws, self.config.solver]
+        transport = measure("transport", key, self._differences)
+        found = Differences(*(torch.tensor(transport[name]) for name in TRANSPORT_COLUMNS))
+        scores = {
+            one.name: measure(f"score {one.name}", [key, one.key], partial(self._score, one, found, measurer.name))
+            for one in metrics
+        }
+        return measure("heads", [self.test.key, self.config.head], self._accuracies) | transport | scores
+
+    def _maps(self, frames: Frames) -> Iterator[tuple[Tensor, Tensor]]:
+        """A few frames' features on the CPU, and their masks."""
+        device = find_device(self.config.trainer)
+        self.model.to(device)
+        for pixels, masks in zip(*(part.split(_FRAMES_AT_ONCE) for part in frames[:2]), strict=True):
+            yield self.model.features(pixels.to(device) / 255).cpu(), masks
+        self.model.cpu()
+
+    @cached_property
+    def features(self) -> list[Tensor]:
+        """The source's and the target's, at the size of the masks."""
+        sides = self.source, self.train
+        return [torch.cat([enlarged(maps, masks.shape[1:]) for maps, masks in self._maps(side)]) for side in sides]
+
+    def _pixels(self, side: int, most: int) -> tuple[Tensor, Tensor]:
+        masks = (self.source, self.train)[side].masks
+        places = (masks != VOID).nonzero()
+        order = torch.randperm(len(places), generator=torch.Generator().manual_seed(self.seed))
+        frame, y, x = places[order[:most]].T
+        return self.features[side][frame, :, y, x], masks[frame, y, x].long()
+
+    def _differences(self) -> dict[str, float]:
+        zs, zt = map(self.model.head, self.features)
+        sampling = {"pixels": self.settings.pixels, "draws": self.settings.draws, "seed": self.seed}
+        found = pixel_differences(
+            zs, self.source.masks, zt, self.train.masks, void=VOID, **sampling, **asdict(self.config.solver)
+        )
+        return dict(zip(TRANSPORT_COLUMNS, map(float, found), strict=True))
+
+    def _score(self, metric: Metric, found: Differences, name: str) -> float:
+        (zs, ys), (zt, yt) = (self._pixels(side, self.settings.pixels) for side in (0, 1))
+        ys, yt = (labels.unique(return_inverse=True)[1] for labels in (ys, yt))
+        probabilities = self.model.head(zt[..., None, None]).flatten(1).softmax(1)
+        return metric.score(MetricInputs(zt, yt, probabilities, zs, ys, found, self.config.solver), name)
+
+    def _accuracies(self) -> dict[str, float]:
+        (features, labels), classes = self._pixels(1, _HEAD_PIXELS), self.settings.classes
+        task = HeadTask(torch.arange(len(labels)), labels, classes, self.seed)
+        (head,) = retrain_heads(features, [task], self.config.head, Fitter(self.fitter.config))
+        confusion = torch.zeros(classes**2, dtype=torch.int64)
+        for maps, masks in self._maps(self.test):
+            logits = head.logits(maps.movedim(1, 3).flatten(0, 2)).unflatten(0, (len(maps), *maps.shape[2:]))
+            predicted = enlarged(logits.movedim(3, 1), masks.shape[1:]).argmax(1)
+            confusion += (masks.long() * classes + predicted)[masks != VOID].bincount(minlength=classes**2)
+        return segmentation_accuracies(confusion.view(classes, classes))

@@ -1,0 +1,79 @@
+"""Many small transport problems without regularisation, solved exactly by successive shortest paths."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+@njit(cache=True, nogil=True)
+def exact_plans(cost: NDArray[Any], ends: Integers, plans: NDArray[Any]) -> None:
+    """Fills `plans` with the optimal plan of each block of `cost`'s columns, for uniform weights."""
+    start = 0
+    for end in ends:
+        block, plan = cost[:, start:end], plans[:, start:end]
+        # A path's length grows with the number of columns, so those are the smaller side.
+        if block.shape[0] < block.shape[1]:
+            block, plan = block.T, plan.T
+        flow = _flow(np.ascontiguousarray(block).astype(np.float64))
+        plan[:] = flow.T / flow.sum()
+        start = end
+
+
+@njit(cache=True, nogil=True)
+def _flow(cost: Floats) -> NDArray[np.int32]:
+    """The cheapest whole-number flow (columns, rows) with equal row sums and equal column sums."""
+    m, n = cost.shape
+    unit = math.gcd(m, n)
+    flow, room = np.zeros((n, m), np.int32), np.full(n, m // unit)
+    # A row only ever sends to the columns at which its cost less this potential is least.
+    potential = cost.sum(0) / m
+    distance, settled = np.empty(n), np.empty(n, np.bool_)
+    from_row, from_column, reached = np.empty(n, np.int64), np.empty(m, np.int64), np.full(m, -1)
+    search = 0
+    for first in range(m):
+        supply = n // unit
+        while supply:
+            search += 1
+            reached[first] = search
+            for j in range(n):
+                distance[j], from_row[j], settled[j] = cost[first, j] - potential[j], first, False
+            while True:
+                last, least = 0, np.inf
+                for j in range(n):
+                    if not settled[j] and distance[j] < least:
+                        last, least = j, distance[j]
+                if room[last]:
+                    break
+                # The column is full, so one of the rows that fill it must send elsewhere.
+                settled[last] = True
+                for i in range(first):
+                    if flow[last, i] and reached[i] != search:
+                        reached[i], from_column[i] = search, last
+                        offset = least - cost[i, last] + potential[last]
+                        for j in range(n):
+                            through = offset + cost[i, j] - potential[j]
+                            if through < distance[j] and not settled[j]:
+                                distance[j], from_row[j] = through, i
+            for j in range(n):
+                if settled[j]:
+                    potential[j] += distance[j] - least
+            amount, i = min(supply, room[last]), from_row[last]
+            while i != first:
+                amount = min(amount, flow[from_column[i], i])
+                i = from_row[from_column[i]]
+            supply -= amount
+            room[last] -= amount
+            while True:
+                i = from_row[last]
+                flow[last, i] += amount
+                if i == first:
+                    break
+                last = from_column[i]
+                flow[last, i] -= amount
+    return flow
