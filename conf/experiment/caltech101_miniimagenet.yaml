@@ -24,15 +24,17 @@ meta:
     first_order: ${budgeted:false,true}
 
 recipes:
-  control: &control
-    head: { start: class_means, views: 8 }
+  finetune:
+    finetune: &plain
+      steps: ${budgeted:300,100}
+  otce_published:
+    finetune: *plain
+  # On the validation classes, no finetuning of the backbone beat leaving it frozen.
+  otce_finetune:
+    head: { start: class_means, views: 16, shrinkage: 0.3, coupled: true }
     finetune:
-      steps: 50
-      learning_rate: 1e-4
-      schedule: cosine
-      batch_norm: frozen
-      augment: { stretch: 1.3, zoom_in: 1.7, colour: 0.2, flip: true }
-  otce_finetune: *control
+      augment: { stretch: 1.3, zoom_in: 1.7, colour: 0.1, flip: true }
+    transport: { relative: true, epsilon: 0.02 }
 
 # The poster on OTCE-based finetuning (arXiv 2207.05510): accuracy and half-width in percent.
 published:

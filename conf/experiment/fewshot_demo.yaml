@@ -17,11 +17,12 @@ meta:
   episodes: 100
 
 recipes:
-  control: &control
+  otce_finetune:
     head: { start: class_means, views: 8 }
     finetune:
       steps: 300
-      learning_rate: 1e-3
+      learning_rate: 3e-3
       schedule: cosine
-      augment: { rotation: 15, shear: 0.2, stretch: 1.3, zoom_in: 1.2, zoom_out: 1.2, shift: 0.1 }
-  otce_finetune: *control
+      augment: { rotation: 15, shear: 0.2, stretch: 1.3, zoom_in: 1.2, zoom_out: 1.2, shift: 0.1, warp: 0.04 }
+    entropy_weight: 1.0
+    transport: { source: features, relative: true, epsilon: 0.1 }

@@ -24,14 +24,20 @@ meta:
     first_order: ${budgeted:false,true}
 
 recipes:
-  control: &control
+  otce_published:
+    # An epoch of MNIST is 235 steps.
+    stage:
+      epochs: ${budgeted:1,0}
+      steps: ${budgeted:0,60}
+  otce_finetune:
     head: { start: class_means, views: 8 }
     finetune:
       steps: 300
-      learning_rate: 1e-3
+      learning_rate: 3e-3
       schedule: cosine
-      augment: { rotation: 15, shear: 0.2, stretch: 1.3, zoom_in: 1.2, zoom_out: 1.2, shift: 0.1 }
-  otce_finetune: *control
+      augment: { rotation: 15, shear: 0.2, stretch: 1.3, zoom_in: 1.2, zoom_out: 1.2, shift: 0.1, warp: 0.04 }
+    entropy_weight: 1.0
+    transport: { source: features, relative: true, epsilon: 0.1 }
 
 # The poster on OTCE-based finetuning (arXiv 2207.05510): accuracy and half-width in percent.
 published:
