@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import awkward, first_call, heads, loss, solver
+from benchmarks import awkward, first_call, heads, joint, loss, solver
 from benchmarks.features import load_features
 
 PARTS = {
     "solver": solver.run,
     "awkward": awkward.run,
     "loss": loss.run,
+    "joint": joint.run,
     "heads": heads.run,
     "first_call": first_call.run,
 }

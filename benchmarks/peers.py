@@ -53,9 +53,13 @@ def score_with(peer: Peer, source: Labelled, target: Labelled, threshold: float)
     """F-OTCE and the plan behind it."""
     a, b = (np.full(len(side.labels), 1 / len(side.labels)) for side in (source, target))
     plan = peer(cost_matrix(source, target), a, b, threshold)
+    return entropy_score(plan, source, target), plan
+
+
+def entropy_score(plan: Matrix, source: Labelled, target: Labelled) -> float:
     rows, columns = (np.eye(side.labels.max() + 1)[side.labels] for side in (source, target))
     joint = rows.T @ plan @ columns
-    return entr(joint.sum(1)).sum() - entr(joint).sum(), plan
+    return entr(joint.sum(1)).sum() - entr(joint).sum()
 
 
 def marginal_error(plan: Matrix) -> float:

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
-from hydra import compose, initialize_config_dir
 from omegaconf import DictConfig, OmegaConf
 
-import otce.cli.finetune  # noqa: F401  (registers the schema)
+from benchmarks.configs import configure
 from benchmarks.timing import print_header, print_row
-from otce.cli.launch import CONF, typed
+from otce.cli.launch import typed
 from otce.cli.memory import reuse_freed_memory
 from otce.config.finetune import FinetuneConfig
 from otce.config.recipe import RecipeConfig
@@ -57,8 +56,7 @@ def main() -> None:
     arguments = parser.parse_args()
     trials: Any = OmegaConf.to_container(OmegaConf.load(_TRIALS / f"{arguments.experiment}.yaml"))
     overrides = [f"experiment={arguments.experiment}", "budget=cpu", *arguments.overrides, "data.split=validation"]
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        config = typed(compose("finetune", overrides), FinetuneConfig)
+    config = configure("finetune", FinetuneConfig, overrides)
     reuse_freed_memory()
     study = FewShotStudy(config)
     print_header("Backbone", "Trial", "Accuracy", "Control", "Over it", "Query entropy: before, after stage, at end")

@@ -4,10 +4,11 @@ import numpy as np
 import ot
 import pytest
 import torch
-from problems import BACKENDS, entropy_of, features, regot_plan, squared_distances, uniform
+from problems import BACKENDS, entropy_of, features, marginal_error, regot_plan, squared_distances, uniform
 
 import otce
 from otce.metrics import joint, pixels
+from otce.transport.coarse import coarsen
 from otce.transport.exact import exact_plans
 
 
@@ -115,3 +116,18 @@ def test_bad_maps_are_named():
     ]:
         with pytest.raises(otce.InputError, match=message):
             otce.pixel_differences(*bad, maps, masks, void=9)
+
+
+@pytest.mark.parametrize(("width", "epsilon"), [(2, 0.01), (6, 0.1)])
+def test_large_clustered_clouds_of_few_dimensions_get_the_right_plan(width, epsilon):
+    """They take the coarse warm start and the patches. A plan of this form with these marginals is the optimum."""
+    rng = np.random.default_rng(0)
+    centres = 3 * rng.normal(size=(5, width))
+    zs, zt = (
+        centres[rng.choice(5, n, p=rng.dirichlet([3] * 5))] + rng.normal(0, 0.5, (n, width)) for n in (1700, 1600)
+    )
+    cost = squared_distances(zs, zt)
+    assert coarsen(cost, cost[::53], uniform(1700), uniform(1600))
+    f, g = (part.numpy() for part in otce.sinkhorn(cost, epsilon=epsilon, backend="sparse").potentials)
+    plan = np.exp((f[:, None] + g - cost) / epsilon) / cost.size
+    assert marginal_error(plan, uniform(1700), uniform(1600)) <= 1e-4

@@ -27,6 +27,7 @@ TABLE_COLUMNS = (
     "marginal_error",
     "otce",
 )
+_RESERVED_NAMES = (*TABLE_COLUMNS, "mean_iou", "width", "random", "embedding")
 ANALYSES = ("selection", "auxiliary", "fusion")
 
 
@@ -215,7 +216,7 @@ class StudyConfig:
     def __post_init__(self) -> None:
         require_run_name("name", self.name)
         for metric in self.metrics:
-            usable = metric.isidentifier() and metric not in (*TABLE_COLUMNS, "mean_iou", "width", "random")
+            usable = metric.isidentifier() and metric not in _RESERVED_NAMES
             require(usable, "a metric's name", "a Python identifier that is not yet a column of transfers.csv", metric)
         require_choice("ground_truth", self.ground_truth, ("retrain_head", "finetune"))
         with inside("finetune"):

@@ -63,7 +63,8 @@ def _time(frame: Path) -> list[int]:
 
 def _paired_files(root: Path) -> dict[Path, Path]:
     """Each frame of `<part>/` with the mask of its name in `<part>annot/`."""
-    folders, pairs, faults = classes_in(root), {}, []
+    folders, faults = classes_in(root), []
+    pairs: dict[Path, Path] = {}
     for name, frames in folders.items():
         if masks := match(name + _MASKS, folders):
             by_name = {plain(mask.stem): mask for mask in folders[masks]}

@@ -16,7 +16,7 @@ from otce.transport.precision import exact_products
 MOST_ROWS = 10_000
 
 
-def sinkhorn_divergence(zs: Any, zt: Any, epsilon: float = EPSILON, *, scaling: float = 0.8) -> Tensor:
+def sinkhorn_divergence(zs: Any, zt: Any, epsilon: float = EPSILON, *, scaling: float = 0.95) -> Tensor:
     """A distance between two sets of features, in the units of the domain difference, and 0 for equal sets.
 
     geomloss anneals without a stopping test: a `scaling` nearer to 1 is slower and more exact.

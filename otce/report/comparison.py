@@ -20,7 +20,7 @@ def comparison_section(result: StudyResult) -> Section:
         found = across["pearson"][metric], across["spearman"][metric], within["pearson"][metric]
         metrics.append([title(metric), *map(number, found), duration(seconds[metric])])
 
-    config, embedding, truth = result.config, seconds["target_samples"], seconds["accuracy"]
+    config, embedding, truth = result.config, seconds["embedding"], seconds["accuracy"]
     scoring = embedding + seconds["otce"]
     works = {"OTCE, from images": scoring}
     if config.ground_truth == "finetune":

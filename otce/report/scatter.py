@@ -30,7 +30,7 @@ def draw_scatter(
     handles = {}
     for axis, metric, pearson in zip(axes.flat, pooled["metric"], pooled["pearson"], strict=False):
         for target, own in judged.groupby("target"):
-            index = domains.index(target)
+            index = domains.index(str(target))
             look = {"color": colour(index), "marker": _MARKERS[index % len(_MARKERS)]}
             handles[str(target)] = axis.scatter(own[metric], own[truth], s=16, alpha=0.7, linewidths=0, **look)
         if not pd.isna(pearson):

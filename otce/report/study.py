@@ -61,9 +61,9 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
     sections = {name: _SECTIONS[name](result, table) for name, table in result.analyses.items()}
     comparison = comparison_section(result)
     summary = summarise(result) | comparison.values | {name: section.values for name, section in sections.items()}
-    for name, table in result.analyses.items():
-        if not table.empty:
-            write_text(folder / f"{name}.csv", as_csv(table))
+    for name, found in result.analyses.items():
+        if not found.empty:
+            write_text(folder / f"{name}.csv", as_csv(found))
     write_text(folder / "transfers.csv", as_csv(result.transfers))
     write_json(
         folder / "tasks.json", {target: [task.classes for task in tasks] for target, tasks in result.tasks.items()}

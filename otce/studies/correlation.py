@@ -43,7 +43,7 @@ class StudyResult:
     tasks: dict[str, list[Task]]
     image_size: int
     notes: list[str]
-    # Like `transfers`: the time of each score, of the accuracy, and of embedding the target's samples.
+    # Like `transfers`: the time of each score, of the `accuracy`, and of `embedding` the target's samples.
     seconds: pd.DataFrame
     analyses: dict[str, pd.DataFrame]
 

@@ -152,8 +152,8 @@ class Finetuning:
         if images and self.recipe.uses_transport:
             kept = images.sample(PretrainConfig.saved_samples, config.seed)
             source.features, source.labels = transfer.features(kept), kept.labels
-        probed = (part.sample(_MOST_PROBED_IMAGES, config.seed) for part in (self.train, self.validation))
-        probe = Probe(images.sample(SOURCE_SAMPLES, config.seed) if images else None, *probed, draws=True)
+        train, validation = (part.sample(_MOST_PROBED_IMAGES, config.seed) for part in (self.train, self.validation))
+        probe = Probe(images.sample(SOURCE_SAMPLES, config.seed) if images else None, train, validation, draws=True)
         before = probe.look(transfer)
         model, looks = watched(transfer, probe, self.validation)
 

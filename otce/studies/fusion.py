@@ -91,8 +91,8 @@ class Fusion:
         features, labels = zip(*(side(0, index) for index in chosen), strict=True)
         rows = torch.arange(sum(map(len, labels))).split([len(own) for own in labels])
         tasks = [
-            HeadTask(*own, len(self.tasks[index].classes), self.tasks[index].seed)
-            for index, *own in zip(chosen, rows, labels, strict=True)
+            HeadTask(rows[place], labels[place], len(self.tasks[index].classes), self.tasks[index].seed)
+            for place, index in enumerate(chosen)
         ]
         heads = retrain_heads(torch.cat(features), tasks, self.config.head, self.fitter, f"heads {self.name}")
         return [tested(head, *side(1, index), self.name)["accuracy"] for index, head in zip(chosen, heads, strict=True)]

@@ -63,7 +63,7 @@ class SegmentationStudy:
         for source in (one for one in self.sequences if one.name in self.sources):
             for width in self.settings.widths:
                 log.info("Source %s, width %d", source.name, width)
-                model, key = self._segmenter(source, width, fitter)
+                model, key = self.segmenter(source, width, fitter)
                 for target in (one for one in self.sequences if one is not source):
                     measurer = Measurer(self.cache, self.stopwatch, f"{source.name} to {target.name}")
                     found = SegmenterTransfer(model, source, target, config, fitter).row(key, self.metrics, measurer)
@@ -75,7 +75,7 @@ class SegmentationStudy:
         frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
         return SegmentationResult(config, transfers, metrics, _correlations(transfers, metrics, config.seed), frames)
 
-    def _segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
+    def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
         settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)
 
         def build(folder: Path) -> None:

@@ -72,7 +72,7 @@ class SegmenterTransfer:
         sides = self.source, self.train
         return [torch.cat([enlarged(maps, masks.shape[1:]) for maps, masks in self._maps(side)]) for side in sides]
 
-    def _pixels(self, side: int, most: int) -> tuple[Tensor, Tensor]:
+    def pixels(self, side: int, most: int) -> tuple[Tensor, Tensor]:
         masks = (self.source, self.train)[side].masks
         places = (masks != VOID).nonzero()
         order = torch.randperm(len(places), generator=torch.Generator().manual_seed(self.seed))
@@ -81,20 +81,20 @@ class SegmenterTransfer:
 
     def _differences(self) -> dict[str, float]:
         zs, zt = map(self.model.head, self.features)
-        sampling = {"pixels": self.settings.pixels, "draws": self.settings.draws, "seed": self.seed}
+        sampling: dict[str, Any] = {"pixels": self.settings.pixels, "draws": self.settings.draws, "seed": self.seed}
         found = pixel_differences(
             zs, self.source.masks, zt, self.train.masks, void=VOID, **sampling, **asdict(self.config.solver)
         )
         return dict(zip(TRANSPORT_COLUMNS, map(float, found), strict=True))
 
     def _score(self, metric: Metric, found: Differences, name: str) -> float:
-        (zs, ys), (zt, yt) = (self._pixels(side, self.settings.pixels) for side in (0, 1))
+        (zs, ys), (zt, yt) = (self.pixels(side, self.settings.pixels) for side in (0, 1))
         ys, yt = (labels.unique(return_inverse=True)[1] for labels in (ys, yt))
         probabilities = self.model.head(zt[..., None, None]).flatten(1).softmax(1)
         return metric.score(MetricInputs(zt, yt, probabilities, zs, ys, found, self.config.solver), name)
 
     def _accuracies(self) -> dict[str, float]:
-        (features, labels), classes = self._pixels(1, _HEAD_PIXELS), self.settings.classes
+        (features, labels), classes = self.pixels(1, _HEAD_PIXELS), self.settings.classes
         task = HeadTask(torch.arange(len(labels)), labels, classes, self.seed)
         (head,) = retrain_heads(features, [task], self.config.head, Fitter(self.fitter.config))
         confusion = torch.zeros(classes**2, dtype=torch.int64)

@@ -120,8 +120,7 @@ class Transfers:
             solving = transport[index].seconds
             seconds.append(
                 {
-                    # Named like columns, which no metric may be.
-                    "target_samples": rows[-1].pop("embedding_seconds"),
+                    "embedding": rows[-1].pop("embedding_seconds"),
                     "accuracy": accuracies[index].seconds,
                     "otce": solving,
                     **{one.name: scores[one.name][index].seconds + solving * one.reads_plan for one in metrics},

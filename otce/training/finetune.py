@@ -36,7 +36,7 @@ class _Phase(LightningModule):
         seed: int,
     ) -> None:
         super().__init__()
-        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone.to(memory_format=torch.channels_last)
         self.preprocessing, self.phase, self.transport, self.steps = preprocessing, phase, transport, steps
         self.norms = [module for module in backbone.modules() if isinstance(module, _BatchNorm)]
         self.generator = torch.Generator().manual_seed(seed)

@@ -57,7 +57,7 @@ class MetaLearner(LightningModule):
 
     def __init__(self, source: Source, config: MetaConfig, ways: int) -> None:
         super().__init__()
-        self.backbone = copy.deepcopy(source.backbone).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = copy.deepcopy(source.backbone).to(memory_format=torch.channels_last)
         self.preprocessing, self.config = source.preprocessing, config
 
     def inputs(self, pixels: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ class SegmenterModule(LightningModule):
 
     def __init__(self, model: Segmenter, config: SegmentationConfig, seed: int) -> None:
         super().__init__()
-        self.model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model.to(memory_format=torch.channels_last)
         self.config, self.generator = config, torch.Generator().manual_seed(seed)
 
     def training_step(self, batch: Batch) -> Tensor:

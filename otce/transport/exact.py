@@ -33,36 +33,41 @@ def _flow(cost: Floats) -> NDArray[np.int32]:
     flow, room = np.zeros((n, m), np.int32), np.full(n, m // unit)
     # A row only ever sends to the columns at which its cost less this potential is least.
     potential = cost.sum(0) / m
-    distance, settled = np.empty(n), np.empty(n, np.bool_)
+    # A settled column has an infinite distance and toll, which keeps the inner loops free of branches.
+    distance, toll, settled_at, settled = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.int64)
     from_row, from_column, reached = np.empty(n, np.int64), np.empty(m, np.int64), np.full(m, -1)
-    search = 0
+    senders, search = np.empty(m, np.int64), 0
     for first in range(m):
         supply = n // unit
         while supply:
             search += 1
-            reached[first] = search
+            reached[first], count = search, 0
             for j in range(n):
-                distance[j], from_row[j], settled[j] = cost[first, j] - potential[j], first, False
+                distance[j], toll[j], from_row[j] = cost[first, j] - potential[j], -potential[j], first
             while True:
-                last, least = 0, np.inf
-                for j in range(n):
-                    if not settled[j] and distance[j] < least:
-                        last, least = j, distance[j]
+                last, least = 0, distance[0]
+                for j in range(1, n):
+                    last = j if distance[j] < least else last
+                    least = min(least, distance[j])
                 if room[last]:
                     break
                 # The column is full, so one of the rows that fill it must send elsewhere.
-                settled[last] = True
+                settled[count], settled_at[count], distance[last], toll[last] = last, least, np.inf, np.inf
+                count += 1
+                new = 0
                 for i in range(first):
-                    if flow[last, i] and reached[i] != search:
-                        reached[i], from_column[i] = search, last
-                        offset = least - cost[i, last] + potential[last]
-                        for j in range(n):
-                            through = offset + cost[i, j] - potential[j]
-                            if through < distance[j] and not settled[j]:
-                                distance[j], from_row[j] = through, i
-            for j in range(n):
-                if settled[j]:
-                    potential[j] += distance[j] - least
+                    senders[new] = i
+                    new += (flow[last, i] > 0) & (reached[i] != search)
+                for k in range(new):
+                    i = senders[k]
+                    reached[i], from_column[i] = search, last
+                    offset = least - cost[i, last] + potential[last]
+                    for j in range(n):
+                        through = offset + cost[i, j] + toll[j]
+                        from_row[j] = i if through < distance[j] else from_row[j]
+                        distance[j] = min(distance[j], through)
+            for k in range(count):
+                potential[settled[k]] += settled_at[k] - least
             amount, i = min(supply, room[last]), from_row[last]
             while i != first:
                 amount = min(amount, flow[from_column[i], i])

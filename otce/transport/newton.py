@@ -15,6 +15,9 @@ Indices = NDArray[Any]
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"nsz", "reassoc", "contract", "arcp"}, "error_model": "numpy"}
 _BUCKETS = 64
+# With more coupled entries than this for each row, a plan is a mesh and no longer nearly a tree.
+_MESH_ENTRIES = 24
+_MOST_PATCHES = 400
 
 
 @njit(**_OPTIONS)
@@ -138,6 +141,69 @@ def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) ->
     return leaves[:count], parents[:count], ties[:count]
 
 
+@njit(**_OPTIONS)
+def _patches(starts: Indices, columns: Indices, n: int) -> tuple[Indices, int]:
+    """Each column's patch of near columns, and their number. Patch 0 holds the columns that are left."""
+    patch, count = np.zeros(n, np.uint32), 1
+    for row in range(len(starts) - 1):
+        if count < _MOST_PATCHES and not patch[columns[starts[row]]]:
+            for k in range(starts[row], starts[row + 1]):
+                patch[columns[k]] = patch[columns[k]] or count
+            count += 1
+    for row in range(len(starts) - 1):
+        for k in range(starts[row], starts[row + 1]):
+            patch[columns[k]] = patch[columns[k]] or patch[columns[starts[row]]]
+    return patch, count
+
+
+@njit(**_OPTIONS)
+def _patch_factor(
+    starts: Indices, columns: Indices, values: Floats, diagonal: Floats, patch: Indices, count: int
+) -> Floats:
+    """The Cholesky factor of the Hessian for moves that are equal within each patch."""
+    factor, sums, touched = np.zeros((count, count)), np.zeros(count), np.empty(count + 1, np.uint32)
+    for j in range(len(patch)):
+        factor[patch[j], patch[j]] += diagonal[j]
+    # Rounding can leave the last pivot of a connected piece at or below zero.
+    floors = 1e-12 * np.diag(factor) + 1e-300
+    for row in range(len(starts) - 1):
+        for k in range(starts[row], starts[row + 1]):
+            sums[patch[columns[k]]] += values[k]
+        size = 0
+        for p in range(count):
+            touched[size] = p
+            size += sums[p] != 0
+        for first in range(size):
+            for second in range(first + 1):
+                factor[touched[first], touched[second]] -= sums[touched[first]] * sums[touched[second]]
+        sums[:] = 0
+    for p in range(count):
+        for q in range(p + 1):
+            rest = factor[p, q]
+            for r in range(q):
+                rest -= factor[p, r] * factor[q, r]
+            factor[p, q] = rest / factor[q, q] if q < p else np.sqrt(max(rest, floors[p]))
+    return factor
+
+
+@njit(**_OPTIONS)
+def _add_patch_moves(factor: Floats, patch: Indices, residual: Floats, moves: Floats) -> None:
+    sums = np.zeros(len(factor))
+    for j in range(len(patch)):
+        sums[patch[j]] += residual[j]
+    for p in range(len(sums)):
+        rest = sums[p]
+        for q in range(p):
+            rest -= factor[p, q] * sums[q]
+        sums[p] = rest / factor[p, p]
+    for p in range(len(sums) - 1, -1, -1):
+        sums[p] = solved = sums[p] / factor[p, p]
+        for q in range(p):
+            sums[q] -= factor[p, q] * solved
+    for j in range(len(patch)):
+        moves[j] += sums[patch[j]]
+
+
 @njit(cache=True, **_OPTIONS)
 def solve_hessian(
     ends: Indices,
@@ -153,11 +219,20 @@ def solve_hessian(
     """Solve (diag(diagonal) - S' diag(a) S) x = rhs; return x and the relative L1 residual.
 
     A sharp plan is nearly a tree, so conjugate gradients are preconditioned with an exact
-    elimination along its heaviest spanning forest. `diagonal` is overwritten.
+    elimination along its heaviest spanning forest. A wide plan is a mesh, whose slow modes are
+    solved exactly on patches of columns. `diagonal` is overwritten.
     """
     n = len(rhs)
     rows, columns, values = _coupled_rows(ends, columns, shares, a, cutoff, diagonal)
-    leaves, parents, ties = _heaviest_forest(rows, columns, values, n)
+    # Without a cutoff, even a sharp plan has long rows of negligible entries.
+    mesh = cutoff > 0 and len(rows) > _MESH_ENTRIES * len(a)
+    in_forest = 0 if mesh else len(rows)
+    leaves, parents, ties = _heaviest_forest(rows[:in_forest], columns[:in_forest], values[:in_forest], n)
+    starts, patch, factor = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty((0, 0))
+    if mesh:
+        starts = np.searchsorted(rows, np.arange(rows[-1] + 2)).astype(np.uint64)
+        patch, count = _patches(starts, columns, n)
+        factor = _patch_factor(starts, columns, values, diagonal, patch, count)
     pivots = diagonal.copy()
     for k in range(len(values)):
         pivots[columns[k]] -= values[k] ** 2
@@ -182,6 +257,8 @@ def solve_hessian(
             work[j] *= pivots[j]
         for k in range(len(ties) - 1, -1, -1):
             work[leaves[k]] += ties[k] * work[parents[k]]
+        if mesh:
+            _add_patch_moves(factor, patch, residual, work)
         product = 0.0
         for j in range(n):
             product += residual[j] * work[j]
@@ -189,12 +266,21 @@ def solve_hessian(
             direction[j] = work[j] + product / previous * direction[j]
             work[j] = diagonal[j] * direction[j]
         previous = product
-        for i in range(len(by_row)):
-            by_row[i] = 0.0
-        for k in range(len(values)):
-            by_row[rows[k]] += values[k] * direction[columns[k]]
-        for k in range(len(values)):
-            work[columns[k]] -= values[k] * by_row[rows[k]]
+        if mesh:
+            for row in range(len(starts) - 1):
+                total = 0.0
+                for k in range(starts[row], starts[row + 1]):
+                    total += values[k] * direction[columns[k]]
+                for k in range(starts[row], starts[row + 1]):
+                    work[columns[k]] -= values[k] * total
+        else:
+            # Over short rows, one flat loop is faster.
+            for i in range(len(by_row)):
+                by_row[i] = 0.0
+            for k in range(len(values)):
+                by_row[rows[k]] += values[k] * direction[columns[k]]
+            for k in range(len(values)):
+                work[columns[k]] -= values[k] * by_row[rows[k]]
         curvature = 0.0
         for j in range(n):
             curvature += direction[j] * work[j]

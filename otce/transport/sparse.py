@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from otce.errors import InputError
 from otce.transport import dense
+from otce.transport.coarse import coarsen
 from otce.transport.cost import RowCost, StoredCost
 from otce.transport.duplicates import merge_duplicates
 from otce.transport.newton import Floats, balance
@@ -24,6 +25,8 @@ _SLACK = 7.0
 _WIDEST = 250.0
 _SPARSE_ENTRIES_PER_ROW = 10
 _SCANNED_ENTRIES_PER_ROW = 7
+# A coarser problem resolves only a plan that is this wide.
+_COARSE_ENTRIES_PER_ROW = 200
 _ROUGH_PASSES = 10
 _ROUGH_TOLERANCE = 0.1
 _OVERRELAXATION = 1.8
@@ -88,6 +91,12 @@ class _Solver:
             if np.abs(mass - self.b).sum() < _ROUGH_TOLERANCE:
                 break
 
+    def start_from_coarse(self) -> None:
+        """Rough passes barely move mass between far clusters."""
+        if isinstance(self.cost, StoredCost) and (coarse := coarsen(self.cost.matrix, self.sample, self.a, self.b)):
+            small = solve_sparse(coarse.cost, coarse.a, coarse.b, Schedule(self.schedule.config))
+            self.g = coarse.column_potential(small.f.numpy(), self.b, self.schedule.config.epsilon)
+
     def scan(self, width: float) -> _Candidates:
         m, n = self.cost.shape
         potential = self.g.astype(self.sample.dtype)
@@ -130,6 +139,7 @@ class _Solver:
                     not stage.final and held < 30 * width and self.entries_per_row(2 * held) < _SCANNED_ENTRIES_PER_ROW
                 ):
                     held *= 2
+                self.candidates = None  # frees their memory first
                 self.candidates = self.scan(held)
             width = min(width, held)
             limits = (width, daring * width, stage.tolerance - omitted, min(schedule.left, steps), tuple(STEP_RULES))
@@ -182,6 +192,8 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
                 matrix, *vectors = (torch.from_numpy(array).unsqueeze(0) for array in (cost.matrix, a, b, solver.g))
                 return dense.member(dense.solve_dense(matrix, vectors[0], vectors[1], schedule, vectors[2]), 0, m, n)
             _require_sparse_size(m * per_row, m, n)
+            if per_row > _COARSE_ENTRIES_PER_ROW and not schedule.careful and not merged:
+                solver.start_from_coarse()
         elif wide:
             solver.rough_sinkhorn(epsilon)
             # Rough passes miss imbalance between tight clusters, which the careful descent must not.

@@ -1,0 +1,17 @@
+"""A command's config, as its overrides give it."""
+
+from typing import TypeVar
+
+from hydra import compose, initialize_config_dir
+
+import otce.cli.finetune
+import otce.cli.train  # noqa: F401  (the two register their schemas)
+from otce.cli.launch import CONF, typed
+from otce.cli.overrides import prepare
+
+C = TypeVar("C")
+
+
+def configure(command: str, schema: type[C], overrides: list[str]) -> C:
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(compose(command, prepare(overrides, schema, CONF, command)), schema)
