@@ -167,3 +167,15 @@ def test_a_model_is_never_tested_on_images_that_trained_its_source(work):
     out, summary = run(work, f"source={first / 'model'}", "seed=1")
     assert not {work / "target" / path for path in pd.read_csv(out / "predictions.csv")["path"]} & trained
     assert "that the source was trained on" in summary["notes"][0]
+
+
+def test_bolder_attempts_go_on_while_the_validation_images_gain(work):
+    rate = "recipes.otce_finetune.finetune.learning_rate"
+    for number, overrides in enumerate([[f"{rate}=1e-4"], [f"{rate}=1e-2", "bolder_attempts=9"]]):
+        _, summary = run(work, *overrides, out=f"out{number}")
+        merits = [(one["accuracy"], -one["loss"]) for one in summary["attempts"]]
+        best = merits.index(max(merits))
+        assert merits[:best] == sorted(merits[:best])
+        assert len(merits) == min(best + 2, 10 if number else 3)
+        assert summary["recipe"]["finetune"]["learning_rate"] == summary["attempts"][best]["learning_rate"]
+    assert len(run(work, "method=finetune")[1]["attempts"]) == 1

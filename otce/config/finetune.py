@@ -96,6 +96,7 @@ class FinetuneConfig:
     source_images: str | None = None
     target: str | None = None
     method: str = TUNED
+    bolder_attempts: int = 2
     split: SplitConfig = field(default_factory=SplitConfig)
 
     # A benchmark.
@@ -114,6 +115,7 @@ class FinetuneConfig:
 
     def __post_init__(self) -> None:
         require_run_name("name", self.name)
+        require_at_least("bolder_attempts", self.bolder_attempts, 0)
         if self.image_size is not None:
             require_at_least("image_size", self.image_size, 1)
         for name, recipe in self.recipes.items():

@@ -35,6 +35,7 @@ def summarise(result: FinetuneResult) -> dict[str, Any]:
         "test_accuracy_interval": [float(interval.low), float(interval.high)],
         "balanced_test_accuracy": float(by_class.mean()),
         "selected": training["selected"],
+        "attempts": training["attempts"],
         "largest_marginal_error": training["largest_marginal_error"],
         "probes": {
             moment: {name: value for name, value in look.items() if name != "picture"}

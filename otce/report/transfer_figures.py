@@ -52,7 +52,7 @@ def draw_training(training: dict[str, Any]) -> Figure:
         axis.set_xlabel("Step")
         if key == "accuracy":
             axis.plot(training["selected"]["step"], training["selected"][key], "o", color=COLOURS[5], label="kept")
-            axis.legend(frameon=False)
+            axis.legend(loc="lower right")
     return figure
 
 

@@ -1,22 +1,22 @@
 """Finetunes a source on one's own folder: selected on validation images, and judged on test images."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import timm
 import torch
 from lightning.pytorch.loggers import Logger
 
-from otce.config.finetune import FinetuneConfig
+from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.config.recipe import RecipeConfig
 from otce.config.study import BackboneConfig, PretrainConfig
 from otce.data.domains import flatten, unseen
 from otce.data.labelled import LabelledImages
 from otce.data.target import load_source_images, load_target
-from otce.errors import InputError
+from otce.errors import InputError, OTCEError
 from otce.models.backbones import build_backbone, close_names
 from otce.models.features import embed_images
 from otce.models.runtime import find_device
@@ -28,12 +28,14 @@ from otce.store.identity import run_identity
 from otce.store.keys import digest
 from otce.studies.probes import SOURCE_SAMPLES, Probe, watched
 from otce.training.fit import Fitter
+from otce.training.selection import merit
 from otce.training.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
 _MODEL, _RECORD = "model", "training.json"
 _MOST_PROBED_IMAGES = 2000
+_BOLDER = 5
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,23 @@ def _starting_point(config: FinetuneConfig) -> Source:
     return Source(config.source, backbone, ["none"])
 
 
+def _bolder(recipe: RecipeConfig, factor: float) -> RecipeConfig:
+    """A large pretrained model wants a gentle recipe, and a small or distant source a far bolder one."""
+    phase = recipe.finetune
+    batch_norm = "separate" if phase.batch_norm == "frozen" else phase.batch_norm
+    return replace(recipe, finetune=replace(phase, learning_rate=factor * phase.learning_rate, batch_norm=batch_norm))
+
+
+class _Attempt(NamedTuple):
+    transfer: Transfer
+    model: Source
+    looks: dict[str, dict[str, Any]]
+
+    @property
+    def selected(self) -> dict[str, float]:
+        return self.transfer.selection.best if self.transfer.selection else {}
+
+
 class Finetuning:
     """Making one checks the data and every setting; `run` then does the long work."""
 
@@ -79,14 +98,16 @@ class Finetuning:
             for part in (target.train, target.validation, target.test)
         )
         self.source_images = self._source_images()
-        self.recipe = self._usable(config.recipes[config.method])
+        recipe = self._usable(config.recipes[config.method])
+        further = config.bolder_attempts if config.method in (TUNED, CONTROL) and recipe.finetune.runs else 0
+        self.recipes = [recipe, *(_bolder(recipe, _BOLDER ** (1 + attempt)) for attempt in range(further))]
         source = self.source
         self.inputs = [
             [source.architecture, source.preprocessing, weights_digest(source.backbone), sorted(source.seen)],
             self.source_images.key
             if self.source_images
             else tensors_digest({"zs": source.features, "ys": source.labels}),
-            [self.train.key, self.validation.key, self.train.classes, self.recipe, config.seed],
+            [self.train.key, self.validation.key, self.train.classes, self.recipes, config.seed],
         ]
         names = [sample.path.relative_to(target.folder).as_posix() for sample in flatten(target.test)[0]]
         self.test_names, self.identity = names, run_identity(config, self.inputs, self.test.key, digest(names))
@@ -142,34 +163,54 @@ class Finetuning:
             }
         )
         training = read_json(folder / _RECORD)
-        return FinetuneResult(config, model, folder / _MODEL, self.recipe, training, sizes, predictions, self.notes)
+        recipe = self.recipes[training["kept_attempt"]]
+        return FinetuneResult(config, model, folder / _MODEL, recipe, training, sizes, predictions, self.notes)
 
     def _train(self, folder: Path, logger: Logger | None) -> None:
         config, source, images = self.config, self.source, self.source_images
-        transfer = Transfer(
-            source, images, self.train, self.recipe, config.seed, Fitter(config.trainer, logger), "target"
-        )
-        if images and self.recipe.uses_transport:
+        fitter = Fitter(config.trainer, logger)
+        untouched = Transfer(source, images, self.train, self.recipes[0], config.seed, fitter, "target")
+        if images and untouched.recipe.uses_transport:
             kept = images.sample(PretrainConfig.saved_samples, config.seed)
-            source.features, source.labels = transfer.features(kept), kept.labels
+            source.features, source.labels = untouched.features(kept), kept.labels
         train, validation = (part.sample(_MOST_PROBED_IMAGES, config.seed) for part in (self.train, self.validation))
         probe = Probe(images.sample(SOURCE_SAMPLES, config.seed) if images else None, train, validation, draws=True)
-        before = probe.look(transfer)
-        model, looks = watched(transfer, probe, self.validation)
+        before = probe.look(untouched)
+        attempts, kept_attempt = self._attempts(untouched, probe)
+        transfer, model, looks = attempts[kept_attempt]
 
         # With a sample of its own features, the model can serve as a source in turn.
         kept = self.train.sample(PretrainConfig.saved_samples, config.seed)
         model.features, model.labels = transfer.features(kept), kept.labels
         model.seen = source.seen | {sample.fingerprint for sample in flatten(self.target.train)[0]}
-        model.provenance = {"images": len(self.train), "seed": config.seed, "recipe": asdict(self.recipe)}
+        model.provenance = {"images": len(self.train), "seed": config.seed, "recipe": asdict(transfer.recipe)}
         (folder / _MODEL).mkdir()
         model.save(folder / _MODEL)
-        selection = transfer.selection
         record = {
             "curves": transfer.curves,
-            "checks": selection.checks if selection else [],
-            "selected": selection.best if selection else None,
+            "checks": transfer.selection.checks if transfer.selection else [],
+            "selected": attempts[kept_attempt].selected or None,
+            "attempts": [
+                {"learning_rate": one.transfer.recipe.finetune.learning_rate} | one.selected for one in attempts
+            ],
+            "kept_attempt": kept_attempt,
             "largest_marginal_error": transfer.largest_marginal_error,
             "looks": {"before": before, **looks},
         }
         write_json(folder / _RECORD, record)
+
+    def _attempts(self, first: Transfer, probe: Probe) -> tuple[list[_Attempt], int]:
+        """Ever bolder ones while the validation images gain, and the number of the best."""
+        attempts = [_Attempt(first, *watched(first, probe, self.validation))]
+        for number, recipe in enumerate(self.recipes[1:], 1):
+            name = f"target at {recipe.finetune.learning_rate:g}"
+            transfer = replace(first, recipe=recipe, name=name, curves={}, selection=None)
+            try:
+                attempts.append(_Attempt(transfer, *watched(transfer, probe, self.validation)))
+            except OTCEError as error:
+                # A rate that diverges is only too bold, and must not cost the model that is already trained.
+                log.warning("The attempt is given up: %s", error)
+                return attempts, number - 1
+            if merit(attempts[-1].selected) <= merit(attempts[-2].selected):
+                return attempts, number - 1
+        return attempts, len(attempts) - 1

@@ -62,13 +62,16 @@ class Probe:
 
 
 def _plane(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The least linear map that spaces the class means evenly on the unit circle, so that pictures compare."""
-    means = class_means(features, labels)
-    centre, angles = means.mean(0), 2 * math.pi * torch.arange(len(means)) / len(means)
-    axes = torch.linalg.pinv(means - centre, rtol=1e-4) @ torch.stack((angles.cos(), angles.sin()), 1)
+    """A ridge regression of each row onto its class's place on the unit circle, so that pictures compare."""
+    means, index = class_means(features, labels), labels.unique(return_inverse=True)[1]
+    centre, angles = features.mean(0), 2 * math.pi * index / len(means)
+    left, values, right = torch.linalg.svd(features - centre, full_matrices=False)
+    gains = values / (values.square() + values.square().mean() / 2 + 1e-12)
+    axes = right.T @ (gains[:, None] * left.T @ torch.stack((angles.cos(), angles.sin()), 1))
+    axes /= ((means - centre) @ axes).norm(dim=1).mean() + 1e-12
     if len(means) == 2:
         # Two means span only a line; the other axis is the widest spread within the classes.
-        within = features - means[labels.unique(return_inverse=True)[1]]
+        within = features - means[index]
         axes[:, 1] = torch.linalg.svd(within, full_matrices=False).Vh[0] * axes[:, 0].norm()
     return centre, axes
 

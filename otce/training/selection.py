@@ -12,8 +12,13 @@ from torch.nn.functional import cross_entropy
 _CHECKS = 10
 
 
+def merit(check: dict[str, float]) -> tuple[float, float]:
+    """The lower loss breaks a tie in accuracy."""
+    return check["accuracy"], -check["loss"]
+
+
 class BestOnValidation(Callback):
-    """Checks before the first step and ten times after it. The lower loss breaks a tie in accuracy."""
+    """Checks before the first step and ten times after it."""
 
     def __init__(self, logits: Callable[[], Tensor], labels: Tensor, steps: int) -> None:
         self.logits, self.labels = logits, labels
@@ -40,5 +45,5 @@ class BestOnValidation(Callback):
         self.checks.append(check)
         if trainer.logger:
             trainer.logger.log_metrics({f"validation/{name}": check[name] for name in ("accuracy", "loss")}, step)
-        if not self.best or (check["accuracy"], -check["loss"]) > (self.best["accuracy"], -self.best["loss"]):
+        if not self.best or merit(check) > merit(self.best):
             self.best, self.weights = check, copy.deepcopy(module.state_dict())
