@@ -35,9 +35,9 @@ def run(features: Features) -> None:
     first = order[caltech.labels[order] < 44][:1000]
     second = order[(caltech.labels[order] < 100) & ~np.isin(order, first)][:1000]
     source, target = (caltech.rows(np.sort(rows)) for rows in (first, second))
-    calls = partial(otce.jc_otce, *source, *target), partial(with_emd, source, target)
-    gap = abs(float(calls[0]()) - calls[1]())
-    ours, peer = map(median_seconds, calls)
+    own, other = partial(otce.jc_otce, *source, *target), partial(with_emd, source, target)
+    gap = abs(float(own()) - other())
+    ours, peer = median_seconds(own), median_seconds(other)
     print_header("Classes", "`jc_otce`", "With `ot.emd`", "Gap in score")
     classes = " x ".join(str(len(set(side.labels))) for side in (source, target))
     print_row(classes, duration(ours), f"{duration(peer)} ({peer / ours:.1f}x)", f"{gap:.0e}")

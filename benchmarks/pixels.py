@@ -1,6 +1,7 @@
 """One problem of 10,000 x 10,000 pixels beside `ot.emd`: a CamVid segmenter's logits, on the next sequence."""
 
 import argparse
+import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -37,10 +38,11 @@ def _problems(overrides: list[str]) -> dict[str, list[Labelled]]:
 
     config = configure("train", StudyConfig, ["experiment=camvid_segmentation", "budget=cpu", *overrides])
     study, fitter, problems = SegmentationStudy(config), Fitter(config.trainer), {}
-    for source, target in zip(study.sequences, [*study.sequences[1:], study.sequences[0]], strict=True):
-        model, _ = study.segmenter(source, 16, fitter)
+    targets = [*study.sequences[1:], study.sequences[0]]
+    for source, target, width in zip(study.sequences, targets, itertools.cycle((8, 16, 32))):
+        model, _ = study.segmenter(source, width, fitter)
         sides = (SegmenterTransfer(model, source, target, config, fitter).pixels(side, 10_000) for side in (0, 1))
-        problems[f"{source.name} to {target.name}"] = [
+        problems[f"{source.name} to {target.name}, width {width}"] = [
             Labelled(model.head(features[..., None, None]).flatten(1).numpy(), labels.numpy())
             for features, labels in sides
         ]

@@ -199,6 +199,15 @@ def test_sequences_are_split_in_time_and_void_is_no_class(void, tmp_path):
         load_sequences(data, SegmentationConfig())
 
 
+def test_a_densely_sampled_stretch_is_thinned(tmp_path):
+    write_frames(tmp_path)
+    for path in sorted(tmp_path.glob("*/dusk_*")):
+        time = int(path.stem[5:])
+        path.rename(path.with_name(f"dusk_f{30 * min(time, 8) + max(0, time - 8)}.png"))
+    dusk = load_sequences(DataConfig("Test", False, root=str(tmp_path)), SegmentationConfig(frame_height=32))[2]
+    assert (len(dusk.train.masks), len(dusk.test.masks)) == (5, 3)
+
+
 def test_mean_iou_is_over_the_classes_of_the_truth():
     true, predicted = torch.randint(3, (2, 200), generator=torch.Generator().manual_seed(0)) + torch.tensor([[0], [1]])
     found = segmentation_accuracies((5 * true + predicted).bincount(minlength=25).view(5, 5))

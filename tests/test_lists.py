@@ -33,6 +33,7 @@ def test_a_list_reads_the_same_however_it_was_saved(text, tmp_path):
     ("text", "message"),
     [
         ("<html>\n", "lists no image"),
+        pytest.param("x" * 200_000, "cannot be read", id="long"),
         ("filename,label\na.jpg\n", "line 2"),
         ("filename,label\na,x\na,y\n", "both x and y"),
         ("a.jpg 1\nb.jpg\nc.jpg,2,train\n", "(?s)line 2.*line 3"),
@@ -71,6 +72,15 @@ def test_lists_give_the_split_and_classes_match_by_name(listed, cache):
     for path in listed.glob("*.txt"):
         path.rename(listed / "txt" / path.name.upper())
     assert load(listed, cache) == [art, photo]
+
+
+def test_labels_that_mean_other_folders_in_the_two_lists_are_refused(listed, cache):
+    (listed / "art/class_2/more").mkdir()
+    (listed / "art/class_2/0.png").rename(listed / "art/class_2/more/0.png")
+    train = listed / "art_train.txt"
+    train.write_text(train.read_text().replace("class_2/0.png", "class_2/more/0.png"))
+    with pytest.raises(InputError, match="labels 3 to different folders"):
+        load(listed, cache)
 
 
 def test_missing_lists_and_images_are_named(listed, cache):

@@ -19,6 +19,7 @@ from otce.store.files import replacing
 
 _TIMEOUT_SECONDS = 60
 _CHUNK_BYTES = 2**20
+_SCRATCH = ".otce-unpacking-"
 
 
 def addresses(config: DataConfig, domain: str) -> list[str]:
@@ -34,13 +35,16 @@ def download_missing(config: DataConfig, root: Path) -> None:
     root.mkdir(parents=True, exist_ok=True)
     # The jobs of a sweep all start by asking for the same files.
     with FileLock(root / ".download.lock"):
+        for left in root.glob(f"{_SCRATCH}*"):  # by a run that was killed
+            shutil.rmtree(left)
         for domain in domains:
             archive, *lists = addresses(config, domain)
             for part, address in zip(SPLIT_LISTS, lists, strict=True):
                 if part not in split_lists(root, domain):
                     _fetch_list(address, root / f"{domain}_{part}.txt")
-            if not match(domain, (child.name for child in root.iterdir())):
-                _fetch_archive(archive, config.archives[domain], root / domain)
+            folder = root / (match(domain, (child.name for child in root.iterdir())) or domain)
+            if not any(folder.glob("*")):
+                _fetch_archive(archive, config.archives[domain], folder, domain)
 
 
 def _fetch_list(address: str, path: Path) -> None:
@@ -52,14 +56,14 @@ def _fetch_list(address: str, path: Path) -> None:
             raise InputError(f"{address} gave something other than a list of images, such as a web page") from None
 
 
-def _fetch_archive(address: str, archive: ArchiveConfig, folder: Path) -> None:
-    with TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+def _fetch_archive(address: str, archive: ArchiveConfig, folder: Path, domain: str) -> None:
+    with TemporaryDirectory(prefix=_SCRATCH, dir=folder.parent) as scratch:
         file = Path(scratch, "archive.zip")
         if (found := _fetch(address, file)) != archive.sha256.lower():
             kind = "another archive" if zipfile.is_zipfile(file) else "no whole zip archive, perhaps a web page"
             raise InputError(f"{address} gave {kind}: its SHA-256 is {found}, and should be {archive.sha256}")
         shutil.unpack_archive(file, scratch)
-        Path(scratch, folder.name).rename(folder)
+        Path(scratch, domain).replace(folder)
 
 
 def _fetch(address: str, path: Path) -> str:

@@ -127,6 +127,13 @@ def split_lists(root: Path, domain: str) -> dict[str, Path]:
     return {part: files[name] for part, name in names.items() if name in files}
 
 
+def _numbered_unlike(train: dict[str, set[str]], test: dict[str, set[str]]) -> list[str]:
+    """The numbers that stand for other folders in the two lists. Folders named for the split say nothing."""
+    if set().union(*train.values()).isdisjoint(set().union(*test.values())):
+        return []
+    return [label for label, own in train.items() if label.isdigit() and own.isdisjoint(test.get(label, own))]
+
+
 def _read_listed(folder: Path, lists: dict[str, Path]) -> DomainFiles:
     """Lists number their classes, each in its own order. Where a label is a folder, it takes the folder's name."""
     if missing := [part for part in SPLIT_LISTS if part not in lists]:
@@ -138,6 +145,11 @@ def _read_listed(folder: Path, lists: dict[str, Path]) -> DomainFiles:
     folders = [{label: {path.parent.name for path in paths} for label, paths in part.items()} for part in parts]
     if all(len(set().union(*own.values())) == sum(map(len, own.values())) == len(own) for own in folders):
         parts = [{paths[0].parent.name: paths for paths in part.values()} for part in parts]
+    elif unlike := _numbered_unlike(*folders):
+        raise InputError(
+            f"{lists['train']} and {lists['test'].name} give the labels {', '.join(unlike[:10])} to different "
+            "folders: number the classes alike in both, or keep each class in one folder"
+        )
     return DomainFiles(folder, parts[0], _merged(parts[1:], parts[0]), 0)
 
 

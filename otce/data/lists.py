@@ -22,12 +22,14 @@ _Rows = Iterator[tuple[int, str, str]]
 def read_list(path: Path, images: Path) -> dict[str, list[Path]]:
     """The files of each label, under `images`."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        rows = list(_rows(path.read_text(encoding="utf-8-sig").split("\n")))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read as a list of images: {error}") from None
     labels: dict[str, str] = {}
     faults = []
-    for number, given, label in _rows(lines):
+    for number, given, label in rows:
         name = given.replace("\\", "/")
         if not name or not label:
             faults.append(f"line {number} needs an image's name and then its one label")

@@ -52,13 +52,21 @@ def load_sequences(data: DataConfig, config: SegmentationConfig) -> list[VideoSe
         names = [chosen("each of data.domains", name, names)[0] for name in data.domains]
     if len(names) < 2:
         raise InputError(f"data.root {root} gives {len(names)} sequences, and a study needs two\n{data.how_to_get}")
-    timed = {name: sorted((one for one in files if one.stem.rpartition("_")[0] == name), key=_time) for name in names}
+    timed = {name: _evenly_timed([one for one in files if one.stem.rpartition("_")[0] == name]) for name in names}
     read = _read({frame: files[frame] for frames in timed.values() for frame in frames}, config)
     return [_split(name, [read[frame] for frame in frames], data, config) for name, frames in timed.items()]
 
 
-def _time(frame: Path) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", frame.stem)]
+def _evenly_timed(frames: list[Path]) -> list[Path]:
+    """In order, with any stretch that was sampled far more densely thinned: it would outweigh the rest."""
+    times = {frame: int("0" + re.sub(r"\D", "", frame.stem.rpartition("_")[2])) for frame in frames}
+    ordered = sorted(frames, key=lambda frame: (times[frame], frame))
+    kept, later = ordered[:1], ordered[1:]
+    least = np.median(np.diff(sorted(times.values()))) / 2 if later else 0
+    for frame in later:
+        if times[frame] - times[kept[-1]] >= least:
+            kept.append(frame)
+    return kept
 
 
 def _paired_files(root: Path) -> dict[Path, Path]:

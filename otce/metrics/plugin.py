@@ -5,11 +5,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import SupportsFloat, TypeVar
 
+import torch
 from torch import Tensor
 
 import otce
 from otce.config.solver import SolverConfig
 from otce.metrics.differences import Differences
+
+DIVERGENCE_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,13 @@ def jc_otce(inputs: MetricInputs) -> float:
 
 
 def negative_divergence(inputs: MetricInputs) -> float:
-    return -float(otce.sinkhorn_divergence(inputs.source_features, inputs.target_features, inputs.solver.epsilon))
+    """On a sample, because it takes hundreds of passes over three dense costs."""
+    assert inputs.source_features is not None
+    zs, zt = (
+        rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:DIVERGENCE_ROWS]]
+        for rows in (inputs.source_features, inputs.target_features)
+    )
+    return -float(otce.sinkhorn_divergence(zs, zt, inputs.solver.epsilon))
 
 
 @source_free

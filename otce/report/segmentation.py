@@ -10,7 +10,7 @@ from otce.report.page import write_page
 from otce.report.scatter import draw_scatter
 from otce.report.section import Section
 from otce.report.tables import title
-from otce.report.text import Rows, as_csv, number, records
+from otce.report.text import Rows, as_csv, duration, number, records, strict_mean
 from otce.store.files import write_json, write_text
 from otce.store.output import RESULTS_FORMAT
 from otce.studies.segmentation import TRUTHS, SegmentationResult
@@ -30,6 +30,7 @@ def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, R
         "frames": result.frames,
         "transfers": len(transfers),
         "largest_marginal_error": transfers["marginal_error"].max(),
+        "seconds": result.seconds,
         "correlations": records(result.correlations),
     }
     write_text(folder / "transfers.csv", as_csv(transfers))
@@ -48,12 +49,13 @@ def _table(result: SegmentationResult, truth: str) -> Rows:
         spans = rows[["pearson", "pearson_low", "pearson_high"]].itertuples(index=False)
         return ["n/a" if pd.isna(span[0]) else "{:.3f} ({:.2f}, {:.2f})".format(*span) for span in spans]
 
-    means = within.groupby("metric", sort=False)["pearson"].mean(skipna=False)
+    means = within.groupby("metric", sort=False)["pearson"].agg(strict_mean)
     return [
         ["Target", *map(title, result.metrics)],
         *([str(target), *cells(rows)] for target, rows in within.groupby("target")),
         ["Mean", *map(number, means)],
         ["All pooled", *cells(pooled)],
+        ["Time a transfer", *(duration(result.seconds[metric]) for metric in result.metrics)],
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from otce.metrics.plugin import DIVERGENCE_ROWS
 from otce.report import tables
 from otce.report.auxiliary import auxiliary_section
 from otce.report.comparison import comparison_section
@@ -14,7 +15,7 @@ from otce.report.page import write_page
 from otce.report.scatter import draw_scatter
 from otce.report.selection import selection_section
 from otce.report.style import save_figure
-from otce.report.text import Rows, as_csv, as_latex, records
+from otce.report.text import Rows, as_csv, as_latex, records, strict_mean
 from otce.store.files import copy_folder, write_json, write_text
 from otce.store.output import RESULTS_FORMAT
 from otce.studies.correlation import StudyResult
@@ -35,7 +36,7 @@ EXPORTS = (
 
 def summarise(result: StudyResult) -> dict[str, Any]:
     transfers, correlations = result.transfers, result.correlations
-    means = correlations[correlations["target"].isna()].groupby("metric", sort=False)["pearson"].mean(skipna=False)
+    means = correlations[correlations["target"].isna()].groupby("metric", sort=False)["pearson"].agg(strict_mean)
     return {
         "format": RESULTS_FORMAT,
         "name": result.config.name,
@@ -89,6 +90,7 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
         tables=laid_out,
         figures=figures,
         resamples=RESAMPLES,
+        divergence_rows=DIVERGENCE_ROWS,
         sections={name: section.export(folder) for name, section in (sections | {"comparison": comparison}).items()},
     )
     published = " (published)" if result.config.published else ""

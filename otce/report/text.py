@@ -39,6 +39,11 @@ def duration(seconds: float) -> str:
     return f"{1e3 * seconds:.{0 if seconds >= 0.1 else 1 if seconds >= 0.003 else 2}f} ms"
 
 
+def strict_mean(values: "pd.Series[float]") -> float:
+    """Undefined if any value is."""
+    return values.mean(skipna=False)
+
+
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """For a JSON file: an undefined figure is None."""
     return json.loads(table.to_json(orient="records", double_precision=15))

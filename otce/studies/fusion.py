@@ -15,7 +15,7 @@ from otce.data.tasks import Task
 from otce.models.features import extract_features
 from otce.studies.measured import Measurer
 from otce.studies.sources import CachedSource
-from otce.studies.transfers import rows_and_labels, tested
+from otce.studies.transfers import evaluated, rows_and_labels
 from otce.training.fit import Fitter
 from otce.training.heads import Head, HeadTask, retrain_heads
 from otce.training.pretrain import pretrain_source
@@ -95,7 +95,9 @@ class Fusion:
             for place, index in enumerate(chosen)
         ]
         heads = retrain_heads(torch.cat(features), tasks, self.config.head, self.fitter, f"heads {self.name}")
-        return [tested(head, *side(1, index), self.name)["accuracy"] for index, head in zip(chosen, heads, strict=True)]
+        return [
+            evaluated(head, *side(1, index), self.name)["accuracy"] for index, head in zip(chosen, heads, strict=True)
+        ]
 
     def _alone(self, chosen: list[int]) -> list[float]:
         """Trained as a source is and from the same start, on the task's own images."""
@@ -105,4 +107,4 @@ class Fusion:
         model = pretrain_source(images.train, config.backbone, training, task.seed, self.fitter, self.target.name)
         samples, labels = flatten(images.test)
         features = extract_features(model, samples, config.trainer, f"embed {self.target.name}")
-        return [tested(Head.of(model.head), features, torch.tensor(labels), self.name)["accuracy"]]
+        return [evaluated(Head.of(model.head), features, torch.tensor(labels), self.name)["accuracy"]]

@@ -1,6 +1,8 @@
 """The study on pixels: how well does each score follow a transferred segmenter's accuracy?"""
 
 import logging
+import math
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,13 @@ import pandas as pd
 from lightning.pytorch.loggers import Logger
 from safetensors.torch import load_file
 
+from otce.config.checks import require
 from otce.config.study import StudyConfig
 from otce.data.folders import chosen
 from otce.data.sequences import VideoSequence, load_sequences
 from otce.metrics.fitted import OTCE
+from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
+from otce.metrics.plugin import jc_otce
 from otce.models.runtime import find_device
 from otce.models.segmenter import Segmenter
 from otce.models.source import WEIGHTS
@@ -41,6 +46,7 @@ class SegmentationResult:
     metrics: list[str]
     correlations: pd.DataFrame
     frames: dict[str, dict[str, int]]
+    seconds: dict[str, float]  # each metric's median for a transfer
 
 
 class SegmentationStudy:
@@ -52,6 +58,11 @@ class SegmentationStudy:
         self.cache = Cache(user_path(config.cache_dir).absolute())
         find_device(config.trainer)
         self.metrics = load_metrics(config.metrics)
+        if any(metric.function is jc_otce for metric in self.metrics):
+            # One class can hold nearly every pixel.
+            most = math.isqrt(MOST_CLASS_PAIR_ENTRIES)
+            expected = f"at most {most} with JC-OTCE (or set metrics.jc_otce=null)"
+            require(self.settings.pixels <= most, "segmentation.pixels", expected, self.settings.pixels)
         with self.stopwatch.stage("reading frames"):
             self.sequences = load_sequences(config.data, self.settings)
         self.sources = chosen("source_domain", config.source_domain, [one.name for one in self.sequences])
@@ -60,20 +71,27 @@ class SegmentationStudy:
 
     def run(self, logger: Logger | None = None) -> SegmentationResult:
         config, fitter, rows = self.config, Fitter(self.config.trainer, logger), []
+        seconds = []
         for source in (one for one in self.sequences if one.name in self.sources):
             for width in self.settings.widths:
                 log.info("Source %s, width %d", source.name, width)
                 model, key = self.segmenter(source, width, fitter)
                 for target in (one for one in self.sequences if one is not source):
                     measurer = Measurer(self.cache, self.stopwatch, f"{source.name} to {target.name}")
-                    found = SegmenterTransfer(model, source, target, config, fitter).row(key, self.metrics, measurer)
+                    found, took = SegmenterTransfer(model, source, target, config, fitter).row(
+                        key, self.metrics, measurer
+                    )
+                    seconds.append(took)
                     names = {"source": source.name, "width": width, "target": target.name}
                     rows.append({"setting": "segmentation", "seed": config.seed, **names, **found})
         transfers, metrics = pd.DataFrame(rows), ["otce", *(metric.name for metric in self.metrics)]
         fixed = OTCE().predict(transfers["domain_difference"], transfers["task_difference"]) if rows[1:] else [0.0]
         transfers.insert(len(transfers.columns) - len(self.metrics), "otce", list(map(float, fixed)))
         frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
-        return SegmentationResult(config, transfers, metrics, _correlations(transfers, metrics, config.seed), frames)
+        medians = {metric: statistics.median(took[metric] for took in seconds) for metric in metrics}
+        return SegmentationResult(
+            config, transfers, metrics, _correlations(transfers, metrics, config.seed), frames, medians
+        )
 
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
         settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)

@@ -16,7 +16,7 @@ from otce.metrics.plugin import MetricInputs
 from otce.models.runtime import find_device
 from otce.models.segmenter import Segmenter, enlarged
 from otce.store.keys import derive_seed
-from otce.studies.measured import Measurer
+from otce.studies.measured import Measured, Measurer
 from otce.studies.plugins import Metric
 from otce.studies.transfers import TRANSPORT_COLUMNS
 from otce.training.fit import Fitter
@@ -45,18 +45,29 @@ class SegmenterTransfer:
         self.source, self.train = (sequence.train.spread(self.settings.frames) for sequence in (source, target))
         self.seed = derive_seed(config.seed, "pixels", target.name)
 
-    def row(self, model_key: str, metrics: Sequence[Metric], measurer: Measurer) -> dict[str, Any]:
-        def measure(stage: str, key: Any, compute: Any) -> Any:
-            return measurer.each(stage, [[model_key, self.train.key, self.seed, key]], lambda _: [compute()])[0].value
+    def row(
+        self, model_key: str, metrics: Sequence[Metric], measurer: Measurer
+    ) -> tuple[dict[str, Any], dict[str, float]]:
+        """The transfer's measures, and each score's seconds."""
+
+        def measure(stage: str, key: Any, compute: Any) -> Measured:
+            def computed(_chosen: list[int]) -> list[Any]:
+                with measurer.stopwatch.stage("features"):
+                    _ = self.features
+                return [compute()]
+
+            return measurer.each(stage, [[model_key, self.train.key, self.seed, key]], computed)[0]
 
         key = [self.source.key, self.settings.pixels, self.settings.draws, self.config.solver]
-        transport = measure("transport", key, self._differences)
+        transport, solving = measure("transport", key, self._differences)
         found = Differences(*(torch.tensor(transport[name]) for name in TRANSPORT_COLUMNS))
-        scores = {
-            one.name: measure(f"score {one.name}", [key, one.key], partial(self._score, one, found, measurer.name))
-            for one in metrics
-        }
-        return measure("heads", [self.test.key, self.config.head], self._accuracies) | transport | scores
+        row, seconds = measure("heads", [self.test.key, self.config.head], self._accuracies).value | transport, {}
+        for one in metrics:
+            row[one.name], took = measure(
+                f"score {one.name}", [key, one.key], partial(self._score, one, found, measurer.name)
+            )
+            seconds[one.name] = took + solving * one.reads_plan
+        return row, {"otce": solving, **seconds}
 
     def _maps(self, frames: Frames) -> Iterator[tuple[Tensor, Tensor]]:
         """A few frames' features on the CPU, and their masks."""

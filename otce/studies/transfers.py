@@ -16,7 +16,7 @@ from otce.data.labelled import LabelledImages
 from otce.data.tasks import Task
 from otce.errors import ConvergenceError, InputError
 from otce.metrics.differences import Differences, differences
-from otce.metrics.plugin import MetricInputs, needs_source_data
+from otce.metrics.plugin import MetricInputs
 from otce.models.features import Embedded
 from otce.studies.measured import Measured, Measurer
 from otce.studies.plugins import Metric
@@ -38,10 +38,10 @@ def rows_and_labels(images: ClassSamples, task: Task) -> tuple[Tensor, Tensor]:
     return torch.cat([rows[name] for name in task.classes]), torch.arange(len(sizes)).repeat_interleave(sizes)
 
 
-def tested(head: Head, features: Tensor, labels: Tensor, name: str) -> dict[str, float]:
+def evaluated(head: Head, features: Tensor, labels: Tensor, name: str, phase: str = "head") -> dict[str, float]:
     accuracy, log_likelihood = head.evaluate(features, labels)
     if not math.isfinite(log_likelihood):
-        raise InputError(f"a head for {name} diverged: lower head.learning_rate")
+        raise InputError(f"a head for {name} diverged: lower {phase}.learning_rate")
     return {"accuracy": accuracy, "log_likelihood": log_likelihood}
 
 
@@ -91,7 +91,7 @@ class Transfers:
             raise ConvergenceError(f"{self.name}: {error}") from None
         scores = {}
         for metric in metrics:
-            keys = [[*key, metric.key] for key in (data_keys if needs_source_data(metric.function) else model_keys)]
+            keys = [[*key, metric.key] for key in data_keys]
             scores[metric.name] = measure(f"score {metric.name}", keys, partial(self._scores, metric, transport))
         accuracies = (
             measure("finetuning", accuracy_keys, self._finetuned)
@@ -154,7 +154,7 @@ class Transfers:
         ]
         heads = retrain_heads(self.embedded.features, tasks, self.config.head, self.source.fitter, f"heads {self.name}")
         return [
-            tested(head, self.test_features[self.test[index][0]], self.test[index][1], self.name)
+            evaluated(head, self.test_features[self.test[index][0]], self.test[index][1], self.name)
             for index, head in zip(chosen, heads, strict=True)
         ]
 
@@ -170,4 +170,4 @@ class Transfers:
         fitter = fitter if task.index == 0 else Fitter(fitter.config)
         transfer = Transfer(self.source.model, None, train, recipe, task.seed, fitter, self.name)
         head = Head.of(transfer.finetune().head)
-        return [tested(head, transfer.features(test), test.labels, self.name)]
+        return [evaluated(head, transfer.features(test), test.labels, self.name, "finetune")]

@@ -54,7 +54,7 @@ def _profiles(costs: NDArray[Any]) -> torch.Tensor:
     return (profiles / profiles.abs().max().clamp_min(1e-30)).float()
 
 
-def _groups(profiles: torch.Tensor, weights: Floats) -> tuple[NDArray[Any], Floats]:
+def _groups(profiles: torch.Tensor, weights: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
     chosen = np.random.default_rng(0).choice(len(weights), len(weights) // _POINTS_A_GROUP, replace=False)
     centres = profiles[chosen]
     nearest = torch.addmm(centres.square().sum(1), profiles, centres.T, alpha=-2).numpy().argmin(1)
