@@ -33,7 +33,7 @@ def run(features: Features) -> None:
     caltech = features["caltech"]
     order = np.random.default_rng(0).permutation(len(caltech.labels))
     first = order[caltech.labels[order] < 44][:1000]
-    second = order[(caltech.labels[order] < 100) & ~np.isin(order, first)][:1000]
+    second = order[(caltech.labels[order] < 100) & ~np.isin(order, first)][-1000:]
     source, target = (caltech.rows(np.sort(rows)) for rows in (first, second))
     own, other = partial(otce.jc_otce, *source, *target), partial(with_emd, source, target)
     gap = abs(float(own()) - other())

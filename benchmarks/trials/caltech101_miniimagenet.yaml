@@ -1,9 +1,6 @@
-plain: "- finetune.steps=100 finetune.learning_rate=1e-4"
 means: "- head.start=class_means"
 views: means head.views=16 finetune.augment={stretch:1.3,zoom_in:1.7,colour:0.1,flip:true}
 control: views finetune={steps:50,learning_rate:3e-4,schedule:cosine,batch_norm:frozen}
-control_fast: control finetune.learning_rate=1e-3
-control_own_statistics: control finetune.batch_norm=separate
 term: control entropy_weight=1 transport={source:features,relative:true,epsilon:0.1}
 control_slow: control finetune.learning_rate=3e-5
 slow_own_statistics: control_slow finetune.batch_norm=separate
