@@ -4,7 +4,7 @@ import pandas as pd
 
 from otce.report.section import Section
 from otce.report.tables import title
-from otce.report.text import duration, number
+from otce.report.text import duration, number, strict_mean
 from otce.studies.correlation import StudyResult
 
 
@@ -20,7 +20,8 @@ def comparison_section(result: StudyResult) -> Section:
     pooled = result.correlations["target"].isna()
     across, within = (result.correlations[rows].groupby("metric") for rows in (pooled, ~pooled))
     metrics = [["Metric", "Pearson r", "Spearman", "Pearson r within targets", "Time a task"]]
-    for metric in across["pearson"].mean().sort_values(ascending=False).index:
+    # A mean that leaves a source out does not compare with the others, so it comes last.
+    for metric in across["pearson"].agg(strict_mean).sort_values(ascending=False).index:
         found = (
             *(across.get_group(metric)[name] for name in ("pearson", "spearman")),
             within.get_group(metric)["pearson"],
