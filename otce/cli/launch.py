@@ -69,9 +69,10 @@ def launch(job: Callable[[C], object], schema: type[C], config_name: str, argume
         reuse_freed_memory()
         # As for a script, so that an installed command finds the user's own metrics.
         sys.path.append(str(Path.cwd()))
+        # Inside too, or Hydra would print its own traceback first.
         with _short_errors():
             job(typed(config, schema))
 
     with _short_errors():
         sys.argv[1:] = prepare(arguments, schema, CONF, config_name)
-    hydra.main(str(CONF), config_name, version_base="1.3")(run)()
+        hydra.main(str(CONF), config_name, version_base="1.3")(run)()
