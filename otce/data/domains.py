@@ -89,9 +89,12 @@ def checked_fingerprints(folders: dict[Path, list[ClassFiles]], cache: Cache) ->
     return fingerprints
 
 
-def unseen(images: ClassSamples, seen: ClassSamples) -> ClassSamples:
-    """The images that are no copy of one in `seen`."""
-    known = {sample.fingerprint for sample in flatten(seen)[0]}
+def fingerprints_of(*parts: ClassSamples) -> set[str]:
+    return {sample.fingerprint for images in parts for sample in flatten(images)[0]}
+
+
+def unseen(images: ClassSamples, known: set[str]) -> ClassSamples:
+    """The images that have none of the `known` fingerprints."""
     return {name: [sample for sample in group if sample.fingerprint not in known] for name, group in images.items()}
 
 
@@ -134,7 +137,7 @@ def _split(name: str, files: DomainFiles, fingerprints: dict[Path, str], test_fr
         train, test = draw_split(train, test_fraction)
     else:
         given = shuffled(files.test, fingerprints, seed)
-        test = unseen(given, train)
+        test = unseen(given, fingerprints_of(train))
         if copies := len(flatten(given)[0]) - len(flatten(test)[0]):
             notes.append(f"{name}: left out {copies} test images that are copies of training images.")
     classes = [label for label in train if train[label] and test.get(label)]

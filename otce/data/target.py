@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from otce.config.finetune import SplitConfig
-from otce.data.domains import ClassSamples, checked_fingerprints, draw_split, flatten, shuffled, unseen
+from otce.data.domains import ClassSamples, checked_fingerprints, draw_split, fingerprints_of, flatten, shuffled, unseen
 from otce.data.folders import DomainFiles, read_domain
 from otce.errors import InputError
 from otce.store.cache import Cache
@@ -61,15 +61,12 @@ def load_target(folder: Path, config: SplitConfig, seed: int, seen: set[str], ca
         raise InputError(f"target {folder} has no training image of its own for the classes {', '.join(untrained)}")
 
     given = len(flatten(validation)[0]) + len(flatten(test)[0])
-    validation = unseen(validation, train)
-    test = unseen(unseen({name: test.get(name, []) for name in train}, train), validation)
+    validation = unseen(validation, fingerprints_of(train))
+    test = unseen({name: test.get(name, []) for name in train}, fingerprints_of(train, validation))
     notes = [f"Left out {files.unlabelled} images that are in no class folder."] if files.unlabelled else []
     if copies := given - len(flatten(validation)[0]) - len(flatten(test)[0]):
         notes.append(f"Left out {copies} held-out images that are copies of images in an earlier part of the split.")
-    fresh = [
-        {name: [one for one in group if one.fingerprint not in seen] for name, group in part.items()}
-        for part in (validation, test)
-    ]
+    fresh = [unseen(part, seen) for part in (validation, test)]
     if known := sum(len(flatten(part)[0]) for part in (validation, test)) - sum(len(flatten(one)[0]) for one in fresh):
         if not all(flatten(part)[0] for part in fresh):
             raise InputError(f"the source was trained on all the validation or test images of target {folder}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from otce.metrics.inputs import score_each
-from otce.metrics.moments import centred, class_sizes, class_spectrum, class_sums, smaller_gram
+from otce.metrics.moments import centred, class_means, class_sizes, class_spectrum, smaller_gram
 from otce.transport.clouds import Cloud
 
 # The constants of LogME's and SFDA's authors.
@@ -66,7 +66,7 @@ def _regularised_h_score(cloud: Cloud) -> Tensor:
 
 def _sfda(cloud: Cloud) -> Tensor:
     features, own = centred(cloud.points), cloud.groups.unsqueeze(1)
-    means = _class_means(features, cloud)
+    means = class_means(features, cloud.groups)
     largest = torch.linalg.eigvalsh(smaller_gram(features - means[cloud.groups]))[-1] / len(features)
     shrinkage = (-_SFDA_DECAY * largest).exp().clamp_min(_SFDA_LEAST_SHRINKAGE)
     # The second softmax keeps some mixing where the first discriminant is sure of every sample.
@@ -76,13 +76,9 @@ def _sfda(cloud: Cloud) -> Tensor:
     return _discriminant(mixed, cloud, shrinkage).gather(1, own).mean()
 
 
-def _class_means(features: Tensor, cloud: Cloud) -> Tensor:
-    return class_sums(features, cloud) / class_sizes(cloud).unsqueeze(1)
-
-
 def _discriminant(features: Tensor, cloud: Cloud, shrinkage: Tensor) -> Tensor:
     """Each row's class probabilities under Gaussians with one shrunk covariance."""
-    means = _class_means(features, cloud)
+    means = class_means(features, cloud.groups)
     within = features - means[cloud.groups]
     covariance = within.T @ within / len(features)
     # Classes without any spread would leave nothing to invert.

@@ -1,4 +1,4 @@
-"""Class sums and spectra of features, in float64, which the baselines share."""
+"""Class sums, class means and spectra of features."""
 
 import torch
 from torch import Tensor
@@ -12,6 +12,12 @@ def class_sums(rows: Tensor, cloud: Cloud) -> Tensor:
 
 def class_sizes(cloud: Cloud) -> Tensor:
     return torch.bincount(cloud.groups).double()
+
+
+def class_means(features: Tensor, labels: Tensor) -> Tensor:
+    """A row for each label that occurs, in sorted order."""
+    _, index, counts = labels.unique(return_inverse=True, return_counts=True)
+    return features.new_zeros(len(counts), features.shape[1]).index_add_(0, index, features) / counts[:, None]
 
 
 def centred(rows: Tensor) -> Tensor:

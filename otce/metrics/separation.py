@@ -9,7 +9,7 @@ from torch import Tensor
 from otce.config.checks import require_at_least, require_positive
 from otce.errors import InputError
 from otce.metrics.inputs import require_class_pairs, score_each
-from otce.metrics.moments import centred, class_sizes, class_sums, smaller_gram, spectrum
+from otce.metrics.moments import centred, class_means, class_sizes, class_sums, smaller_gram, spectrum
 from otce.transport.clouds import Cloud
 
 _DISTANCES_AT_ONCE = 2**23
@@ -43,7 +43,7 @@ def _gbc(cloud: Cloud, dimensions: int) -> Tensor:
     values, vectors = (part[..., -dimensions:] for part in spectrum(features))
     projected = vectors * values.sqrt() if len(features) < features.shape[1] else features @ vectors
     width = max(1, len(values))
-    means = class_sums(projected, cloud) / sizes.unsqueeze(1)
+    means = class_means(projected, cloud.groups)
     squares = class_sums((projected - means[cloud.groups]).square(), cloud).sum(1) / width
     # A class of one sample takes the spread of the others.
     pooled = squares.sum() / (sizes - 1).sum().clamp_min(1)

@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import Logger
 from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.config.recipe import RecipeConfig
 from otce.config.study import BackboneConfig, PretrainConfig
-from otce.data.domains import flatten, unseen
+from otce.data.domains import fingerprints_of, flatten, unseen
 from otce.data.labelled import LabelledImages
 from otce.data.target import load_source_images, load_target
 from otce.errors import InputError, OTCEError
@@ -116,7 +116,7 @@ class Finetuning:
         if self.config.source_images is None:
             return None
         given = load_source_images(user_path(self.config.source_images).absolute(), self.cache)
-        kept = unseen(unseen(given, self.target.validation), self.target.test)
+        kept = unseen(given, fingerprints_of(self.target.validation, self.target.test))
         if copies := len(flatten(given)[0]) - len(flatten(kept)[0]):
             self.notes.append(f"Left out {copies} source images that are copies of the target's held-out images.")
         kept = {name: group for name, group in kept.items() if group}
@@ -182,7 +182,7 @@ class Finetuning:
         # With a sample of its own features, the model can serve as a source in turn.
         kept = self.train.sample(PretrainConfig.saved_samples, config.seed)
         model.features, model.labels = transfer.features(kept), kept.labels
-        model.seen = source.seen | {sample.fingerprint for sample in flatten(self.target.train)[0]}
+        model.seen = source.seen | fingerprints_of(self.target.train)
         model.provenance = {"images": len(self.train), "seed": config.seed, "recipe": asdict(transfer.recipe)}
         (folder / _MODEL).mkdir()
         model.save(folder / _MODEL)

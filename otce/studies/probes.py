@@ -9,8 +9,8 @@ from torch import Tensor
 
 from otce.data.labelled import LabelledImages
 from otce.metrics.differences import f_otce
+from otce.metrics.moments import class_means
 from otce.models.source import Source
-from otce.training.new_head import class_means
 from otce.training.transfer import Transfer
 
 MOMENTS = ("before", "after_stage", "after_finetune")

@@ -7,6 +7,7 @@ from otce.config.recipe import RecipeConfig
 from otce.config.solver import SolverConfig
 from otce.config.study import HeadConfig
 from otce.metrics.coupling import label_coupling
+from otce.metrics.moments import class_means
 from otce.training.finetune import unit_spread
 from otce.training.fit import Fitter
 from otce.training.heads import HeadTask, retrain_heads, standardisation
@@ -34,12 +35,6 @@ class ScaledHead(nn.Module):
         """The state of the `nn.Linear` that gives the same logits."""
         weight = self.weight.detach() * self.scale
         return {"weight": weight, "bias": self.bias.detach() - weight @ self.mean}
-
-
-def class_means(features: Tensor, labels: Tensor) -> Tensor:
-    """A row for each label that occurs, in sorted order."""
-    _, index, counts = labels.unique(return_inverse=True, return_counts=True)
-    return features.new_zeros(len(counts), features.shape[1]).index_add_(0, index, features) / counts[:, None]
 
 
 def fitted_head(

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import Dataset
 
 from otce.config.study import BackboneConfig, PretrainConfig
-from otce.data.domains import ClassSamples, Sample, flatten
+from otce.data.domains import ClassSamples, Sample, fingerprints_of, flatten
 from otce.data.images import read_image
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
@@ -90,7 +90,7 @@ def pretrain_source(
     kept = np.sort(np.random.default_rng(seed).permutation(len(samples))[: config.saved_samples])
     source.features = extract_features(source, [samples[index] for index in kept], fitter.config, f"embed {name}")
     source.labels = torch.tensor(labels)[kept]
-    source.seen = {sample.fingerprint for sample in samples}
+    source.seen = fingerprints_of(images)
     source.provenance = {
         "domain": name,
         "images": len(samples),
