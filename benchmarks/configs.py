@@ -4,8 +4,9 @@ from typing import TypeVar
 
 from hydra import compose, initialize_config_dir
 
+import otce.cli.evaluate
 import otce.cli.finetune
-import otce.cli.train  # noqa: F401  (the two register their schemas)
+import otce.cli.train  # noqa: F401  (the three register their schemas)
 from otce.cli.launch import CONF, typed
 from otce.cli.overrides import prepare
 

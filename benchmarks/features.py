@@ -33,14 +33,12 @@ def load_features(office31: Path, caltech101: Path) -> Features:
     from otce.data.folders import find_domains, read_domain
     from otce.data.images import fingerprint_images
     from otce.models.backbones import build_backbone
-    from otce.models.features import cached_features
-    from otce.models.source import Source
+    from otce.models.feature_cache import cached_features
     from otce.models.weights import weights_digest
     from otce.store.cache import Cache
 
     cache = Cache(Path(StudyConfig.cache_dir).expanduser())
     backbone = build_backbone(BackboneConfig("resnet18.tv_in1k", pretrained=True))
-    source = Source("resnet18.tv_in1k", backbone, ["unused"])
     domains = find_domains(office31, ["amazon", "dslr", "webcam"]) | {"caltech": read_domain(caltech101)}
     features = {}
     for name, files in domains.items():
@@ -51,7 +49,7 @@ def load_features(office31: Path, caltech101: Path) -> Features:
             {label: [Sample(path, fingerprints[path]) for path in group] for label, group in files.train.items()}
         )
         extracted = cached_features(
-            source, weights_digest(backbone.module), samples, TrainerConfig(), cache, f"embed {name}"
+            backbone, weights_digest(backbone.module), samples, TrainerConfig(), cache, f"embed {name}"
         )
         features[name] = Labelled(extracted.features.numpy().copy(), np.array(labels))
     return features

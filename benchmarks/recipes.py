@@ -66,7 +66,7 @@ def main() -> None:
         for recipe in config.recipes.values():
             recipe.check()
         config.methods = list(config.recipes)
-        for backbone, rows in study.run(None, lambda _: None).episodes.groupby("backbone", sort=False):
+        for backbone, rows in study.run().episodes.groupby("backbone", sort=False):
             accuracy = rows.pivot_table("accuracy", "episode", "method")
             entropies = -rows[rows["method"] == name].filter(like="held_out_score").mean()
             gain = _points(accuracy[name] - accuracy[control], "+") if control else ""

@@ -34,7 +34,8 @@ hydra:
       experiment: fewshot_demo, own_images, mnist_omniglot, caltech101_miniimagenet
       budget: full, cpu
       trainer: auto, cpu, gpu
-      logger: csv, none
+      logger: csv, wandb, none
+      hydra/launcher, with -m: joblib, slurm
 
       == Settings (key=value) ==
       $CONFIG

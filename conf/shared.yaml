@@ -6,6 +6,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: outputs/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+    # A sweep that -m starts is named by its arguments, so that the same command continues it.
+    dir: outputs/sweep
     subdir: .
   output_subdir: null

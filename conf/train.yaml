@@ -34,10 +34,11 @@ hydra:
 
         otce-train                                                  rendered data, no download
         otce-train data.root=my/domains                             <domain>/<class>/<image>
+        otce-train experiment=source data.root=my/images            one source, from <class>/<image>
         otce-train experiment=office31_standard data.root=office31  the paper's protocol
 
       == Groups (group=option) ==
-      experiment: demo, folder, camvid_segmentation, and office31_ or domainnet_ with standard, fixed_size,
+      experiment: demo, folder, source, camvid_segmentation, and office31_ or domainnet_ with standard, fixed_size,
         fewshot, fewshot_finetune, selection, fusion, auxiliary or metrics
       data: rendered, folder, office31, domainnet, camvid
       tasks: standard, fixed_size, fewshot
@@ -45,7 +46,8 @@ hydra:
       backbone: resnet18, timm, conv4, lenet
       budget: full, cpu
       trainer: auto, cpu, gpu
-      logger: csv, none
+      logger: csv, wandb, none
+      hydra/launcher, with -m: joblib, slurm
 
       == Settings (key=value) ==
       $CONFIG

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from otce.config.evaluate import Candidate as Candidate
     from otce.errors import ConvergenceError as ConvergenceError
     from otce.errors import InputError as InputError
     from otce.metrics.accumulated import FOTCE as FOTCE
@@ -25,15 +26,18 @@ if TYPE_CHECKING:
     from otce.metrics.pixels import pixel_differences as pixel_differences
     from otce.metrics.plugin import MetricInputs as MetricInputs
     from otce.metrics.plugin import source_free as source_free
+    from otce.metrics.prediction import predicted_accuracy as predicted_accuracy
     from otce.metrics.separation import gbc as gbc
     from otce.metrics.separation import knn as knn
     from otce.metrics.separation import transrate as transrate
     from otce.models.source import load_source as load_source
+    from otce.studies.ranking import rank as rank
     from otce.transport.sinkhorn import sinkhorn as sinkhorn
 
 __version__ = "0.1.0"
 
 _MODULES = {
+    "Candidate": "config.evaluate",
     "ConvergenceError": "errors",
     "FOTCE": "metrics.accumulated",
     "InputError": "errors",
@@ -51,6 +55,8 @@ _MODULES = {
     "logme": "metrics.linear",
     "nce": "metrics.baselines",
     "pixel_differences": "metrics.pixels",
+    "predicted_accuracy": "metrics.prediction",
+    "rank": "studies.ranking",
     "regularised_h_score": "metrics.linear",
     "sfda": "metrics.linear",
     "sinkhorn": "transport.sinkhorn",

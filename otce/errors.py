@@ -15,6 +15,10 @@ class ConvergenceError(OTCEError, RuntimeError):
     """The solver did not reach the marginal error that was asked for."""
 
 
+class IncompleteError(OTCEError):
+    """A command wrote what it could, and some of the work is missing."""
+
+
 def listing(items: Sequence[str], most: int = 50) -> str:
     """An indented list for an error message."""
     lines = [f"\n  {item}" for item in items[:most]]

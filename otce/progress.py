@@ -1,12 +1,14 @@
 """Progress bars for long stages."""
 
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 from tqdm import tqdm
 
+Bar: TypeAlias = "tqdm[Any]"
 
-def progress(description: str, total: int, unit: str) -> "tqdm[Any]":
+
+def progress(description: str, total: int, unit: str) -> Bar:
     """A bar that appears once the stage has run for a moment, and stays brief in a log file."""
     terminal = sys.stderr.isatty()
     interval = 0.2 if terminal else 15.0

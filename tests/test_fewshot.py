@@ -178,7 +178,7 @@ def test_queries_never_reach_the_model(root, tmp_path, monkeypatch):
         weights.append([])
         monkeypatch.setattr(Episodes, "draw", drawing)
         config = tiny("mnist_omniglot", root, tmp_path, "backbones=[conv4]", "episodes.count=1", methods)
-        FewShotStudy(config).run(None, lambda _: None)
+        FewShotStudy(config).run()
     assert len(weights[0]) == 4
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 

@@ -141,7 +141,7 @@ def test_a_rare_class_stays_in_the_model(work):
         (["source=resnet81"], "neither a saved source's folder nor a timm model; did you mean resnet"),
         (["source={work}/target"], "cannot be read as a saved source"),
         (["source=null"], "source must be"),
-        (["target={work}/nothing"], "is not a folder"),
+        (["target={work}/nothing"], "is neither a folder nor a file"),
         (["target={work}/target/class_0"], "at least two class folders"),
         (["source_images={work}/source"], "source_images .* two class folders"),
         (["method=maml"], "method must be one of"),

@@ -48,7 +48,7 @@ def test_pretraining_learns_and_extraction_leaves_the_model_alone(domain):
     source = pretrain(domain, epochs=25, batch_size=8)
     assert (source.head(source.features).argmax(1) == source.labels).float().mean() > 0.6
     before = {name: tensor.clone() for name, tensor in source.state_dict().items()}
-    extract_features(source.train(), flatten(domain.test)[0], TrainerConfig("cpu"), "test")
+    extract_features(source.train().extractor, flatten(domain.test)[0], TrainerConfig("cpu"), "test")
     torch.testing.assert_close(source.state_dict(), before, atol=0, rtol=0)
 
 

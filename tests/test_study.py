@@ -80,7 +80,7 @@ def test_scores_are_those_of_the_saved_source_on_the_training_images(finished):
     study = CorrelationStudy(configure(finished[0]))
     result = study.run()
     row = result.transfers.query("source == 'art' and target == 'photo' and task == 5").iloc[0]
-    source = otce.load_source(result.source_folders["art"])
+    source = otce.load_source(study.measure(None)[1]["art"])
     samples, labels = flatten(study.targets[1].subset(result.tasks["photo"][5].classes).train)
     with torch.no_grad():
         embedded = source.backbone(torch.stack([source.preprocessing(Image.open(sample.path)) for sample in samples]))
@@ -112,7 +112,7 @@ def test_a_new_metric_trains_nothing(finished, monkeypatch):
     folder, before = finished
     for module, name in [
         (sources, "pretrain_source"),
-        (features, "extract_features"),
+        (features, "embed"),
         (transfers, "retrain_heads"),
         (transfers, "differences"),
     ]:

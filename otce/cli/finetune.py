@@ -2,17 +2,18 @@
 
 import re
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
+from otce.cli.job import running
 from otce.cli.launch import launch
-from otce.cli.output import make_logger, output_folder
 from otce.cli.overrides import with_experiment
 from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.errors import InputError
+from otce.store.parts import Part
 
 
 @dataclass
@@ -27,30 +28,24 @@ _SHIPPED_RECIPES = ("finetune", "otce_published", "retrain_head", TUNED, CONTROL
 
 def finetune(config: FinetuneConfig) -> Path:
     """Run the benchmark, or finetune on the target, and write the exports; return their folder."""
-    folder = _benchmark(config) if config.is_benchmark else _own_folder(config)
-    print(f"Report: {folder / 'report.html'}")
-    return folder
+    return _benchmark(config) if config.is_benchmark else _own_folder(config)
 
 
 def _benchmark(config: FinetuneConfig) -> Path:
     # Imported here, so that --help and a config error need not wait for torch.
-    from otce.report.fewshot import EXPORTS, export_episodes, export_fewshot
-    from otce.report.text import as_text
-    from otce.studies.fewshot import FewShotResult, FewShotStudy
+    from otce.cli.parts import KINDS, export_part, export_rows, print_tables
+    from otce.studies.fewshot import FewShotStudy
 
     study = FewShotStudy(config)
-    output = output_folder(config, study.identity, EXPORTS)
+    with running(config, study.identity, KINDS["fewshot"].exports) as job:
 
-    def save(partial: FewShotResult) -> None:
-        with output.writing(asdict(config)) as folder:
-            export_episodes(partial, folder)
+        def save(partial: Part) -> None:
+            with job.writing() as folder:
+                export_rows(partial, folder)
 
-    result = study.run(make_logger(config, output), save)
-    with output.writing(asdict(config)) as folder:
-        tables = export_fewshot(result, folder)
-    print(f"\n{config.data.title}: {config.episodes.count} episodes, with 95% intervals; differences are paired\n")
-    for rows in tables.values():
-        print(as_text(rows), end="\n\n")
+        part, source_folders = study.measure(job.logger, save)
+        with job.writing() as folder:
+            print_tables(config, export_part(config, part, source_folders, folder), folder)
     return folder
 
 
@@ -59,15 +54,15 @@ def _own_folder(config: FinetuneConfig) -> Path:
     from otce.studies.finetuning import Finetuning
 
     study = Finetuning(config)
-    output = output_folder(config, study.identity, EXPORTS)
-    result = study.run(make_logger(config, output))
-    with output.writing(asdict(config)) as folder:
-        summary = export_finetuned(result, folder)
-    low, high = summary["test_accuracy_interval"]
-    print(
-        f"\nTest accuracy: {summary['test_accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) "
-        f"on {summary['images']['test']} images\nModel: {folder / 'model'}"
-    )
+    with running(config, study.identity, EXPORTS) as job:
+        result = study.run(job.logger)
+        with job.writing() as folder:
+            summary = export_finetuned(result, folder)
+        low, high = summary["test_accuracy_interval"]
+        print(
+            f"\nTest accuracy: {summary['test_accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) "
+            f"on {summary['images']['test']} images\nModel: {folder / 'model'}"
+        )
     return folder
 
 

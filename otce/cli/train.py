@@ -1,14 +1,12 @@
 """`otce-train`: a transferability study."""
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
+from otce.cli.job import running
 from otce.cli.launch import launch
-from otce.cli.output import make_logger, output_folder
 from otce.cli.overrides import with_experiment
 from otce.config.study import StudyConfig
 
@@ -17,25 +15,36 @@ ConfigStore.instance().store("study_schema", StudyConfig)
 
 def train(config: StudyConfig) -> Path:
     """Run the study and write its exports; return their folder."""
+    if config.only_pretrain:
+        return _own_source(config)
     # Imported here, so that --help and a config error need not wait for torch.
-    from otce.report import segmentation, study
-    from otce.report.text import as_text
+    from otce.cli.parts import KINDS, export_part, print_tables
     from otce.studies.correlation import CorrelationStudy
     from otce.studies.segmentation import SegmentationStudy
 
-    kind: tuple[Any, ...] = CorrelationStudy, study.EXPORTS, study.export_study
-    if config.segmentation:
-        kind = SegmentationStudy, segmentation.EXPORTS, segmentation.export_segmentation
-    make, exports, export = kind
-    job = make(config)
-    output = output_folder(config, job.identity, exports)
-    result = job.run(make_logger(config, output))
-    with job.stopwatch.stage("report"), output.writing(asdict(config)) as folder:
-        tables = export(result, folder)
-    for caption, rows in tables.items():
-        print(f"\n{config.data.title}: {caption}\n{as_text(rows)}")
-    print(f"\n{job.stopwatch}")
-    print(f"Report: {folder / 'report.html'}")
+    study = SegmentationStudy(config) if config.segmentation else CorrelationStudy(config)
+    with running(
+        config, study.identity, KINDS["segmentation" if config.segmentation else "correlation"].exports
+    ) as job:
+        part, source_folders = study.measure(job.logger)
+        with study.stopwatch.stage("report"), job.writing() as folder:
+            print_tables(config, export_part(config, part, source_folders, folder), folder)
+        print(f"\n{study.stopwatch}")
+    return folder
+
+
+def _own_source(config: StudyConfig) -> Path:
+    from otce.report.own_source import EXPORTS, export_own_source
+    from otce.studies.own_source import OwnSource
+
+    study = OwnSource(config)
+    with running(config, study.identity, EXPORTS) as job:
+        result = study.run(job.logger)
+        with job.writing() as folder:
+            saved = export_own_source(result, folder)
+        if result.test_accuracy is not None:
+            print(f"Test accuracy: {result.test_accuracy:.1%} on {result.test_images} images")
+        print(*result.notes, f"Source: {saved}", sep="\n")
     return folder
 
 

@@ -38,6 +38,11 @@ def require_within(name: str, value: float, least: float, most: float) -> None:
     require(least <= value <= most, name, f"from {least:g} to {most:g}", value)
 
 
+def require_shard(shard: int, shards: int, pieces: int) -> None:
+    require_within("shards", shards, 1, pieces)
+    require(0 <= shard < shards, "shard", f"from 0 to shards - 1 = {shards - 1}", shard)
+
+
 def require_run_name(name: str, value: str) -> None:
     usable = value.replace("-", "_").replace(".", "_").isidentifier()
     require(usable, name, "a letter, then letters, digits or ._-", value)

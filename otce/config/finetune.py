@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from otce.config.checks import inside, require, require_at_least, require_choice, require_positive, require_run_name
+from otce.config.checks import (
+    inside,
+    require,
+    require_at_least,
+    require_choice,
+    require_positive,
+    require_run_name,
+    require_shard,
+)
 from otce.config.recipe import PhaseConfig, RecipeConfig
 from otce.config.study import BudgetConfig, LoggerConfig, TrainerConfig
 from otce.errors import InputError
@@ -101,6 +109,9 @@ class FinetuneConfig:
 
     # A benchmark.
     data: BenchmarkDataConfig = field(default_factory=BenchmarkDataConfig)
+    # This job takes the episodes whose number leaves `shard` when divided by `shards`.
+    shard: int = 0
+    shards: int = 1
     backbones: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
     episodes: EpisodesConfig = field(default_factory=EpisodesConfig)
@@ -115,7 +126,9 @@ class FinetuneConfig:
 
     def __post_init__(self) -> None:
         require_run_name("name", self.name)
+        require(self.trainer.devices == 1, "trainer.devices", "1 for finetuning", self.trainer.devices)
         require_at_least("bolder_attempts", self.bolder_attempts, 0)
+        require_shard(self.shard, self.shards, self.episodes.count if self.is_benchmark else 1)
         if self.image_size is not None:
             require_at_least("image_size", self.image_size, 1)
         for name, recipe in self.recipes.items():
@@ -129,7 +142,9 @@ class FinetuneConfig:
             self._check_benchmark()
         else:
             require(bool(self.source), "source", "a saved source's folder or a timm name", self.source)
-            require(bool(self.target), "target", "a folder of <class>/<image>", self.target)
+            require(
+                bool(self.target), "target", "a folder of <class>/<image>, or a list of paths and labels", self.target
+            )
             require_choice("method", self.method, self.recipes)
             require(not self.methods, "methods", "unset for your own images, where method names one", self.methods)
 

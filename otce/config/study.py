@@ -1,8 +1,17 @@
 """The settings of a study. The files in `conf/` hold only what differs from these defaults."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from otce.config.checks import inside, require, require_at_least, require_choice, require_positive, require_run_name
+from otce.config.checks import (
+    inside,
+    require,
+    require_at_least,
+    require_choice,
+    require_positive,
+    require_run_name,
+    require_shard,
+)
 from otce.config.recipe import PhaseConfig
 from otce.config.segmentation import SegmentationConfig
 from otce.config.solver import SolverConfig
@@ -25,10 +34,31 @@ TABLE_COLUMNS = (
     "domain_difference",
     "task_difference",
     "marginal_error",
+    "probe_accuracy",
+    "predicted_accuracy",
+    "predicted_low",
+    "predicted_high",
     "otce",
 )
-_RESERVED_NAMES = (*TABLE_COLUMNS, "mean_iou", "width", "random", "embedding")
+_RESERVED_NAMES = (
+    *TABLE_COLUMNS,
+    "mean_iou",
+    "width",
+    "random",
+    "embedding",
+    "rank",
+    "tied_with",
+    "note",
+    "error",
+    "image_size",
+)
 ANALYSES = ("selection", "auxiliary", "fusion")
+
+
+def require_metric_names(names: Iterable[str]) -> None:
+    for name in names:
+        usable = name.isidentifier() and name not in _RESERVED_NAMES
+        require(usable, "a metric's name", "a Python identifier that is not yet a column of a table", name)
 
 
 @dataclass
@@ -105,9 +135,11 @@ class TasksConfig:
     max_images_per_class: int = 100
     shots: int | None = None
     auxiliary_fraction: float = 0.1
+    repeat: int = 0  # above 0, each target is split again
 
     def __post_init__(self) -> None:
         require_at_least("tasks.count", self.count, 1)
+        require_at_least("tasks.repeat", self.repeat, 0)
         if self.min_classes is not None:
             require_at_least("tasks.min_classes", self.min_classes, 2)
         if self.max_classes is not None:
@@ -157,11 +189,13 @@ class FusionConfig:
 @dataclass
 class TrainerConfig:
     accelerator: str = "auto"
+    devices: int = 1  # that pretrain a source together
     workers: int | None = None
     batch_size: int = 64
 
     def __post_init__(self) -> None:
         require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "mps"))
+        require_at_least("trainer.devices", self.devices, 1)
         if self.workers is not None:
             require_at_least("trainer.workers", self.workers, 0)
         require_at_least("trainer.batch_size", self.batch_size, 1)
@@ -170,9 +204,16 @@ class TrainerConfig:
 @dataclass
 class LoggerConfig:
     name: str = "csv"
+    # For W&B. The group is a sweep's folder by default, and the mode is online if there is a key.
+    project: str = "otce"
+    entity: str | None = None
+    group: str | None = None
+    mode: str | None = None
 
     def __post_init__(self) -> None:
-        require_choice("logger.name", self.name, ("csv", "none"))
+        require_choice("logger.name", self.name, ("csv", "none", "wandb"))
+        if self.mode is not None:
+            require_choice("logger.mode", self.mode, ("online", "offline", "disabled"))
 
 
 @dataclass
@@ -189,6 +230,10 @@ class StudyConfig:
     name: str = "study"
     seed: int = 0
     source_domain: str | None = None
+    # This job takes the tasks whose number leaves `shard` when divided by `shards`.
+    shard: int = 0
+    shards: int = 1
+    only_pretrain: bool = False
     output_dir: str | None = None
     cache_dir: str = "~/.cache/otce"
     data: DataConfig = field(default_factory=DataConfig)
@@ -215,9 +260,10 @@ class StudyConfig:
 
     def __post_init__(self) -> None:
         require_run_name("name", self.name)
-        for metric in self.metrics:
-            usable = metric.isidentifier() and metric not in _RESERVED_NAMES
-            require(usable, "a metric's name", "a Python identifier that is not yet a column of transfers.csv", metric)
+        require_metric_names(self.metrics)
+        require_shard(self.shard, self.shards, self.tasks.count)
+        whole = self.only_pretrain or self.segmentation or "fusion" in self.analyses
+        require(self.shards == 1 or not whole, "shards", "1 for fusion, segmentation and a single source", self.shards)
         require_choice("ground_truth", self.ground_truth, ("retrain_head", "finetune"))
         with inside("finetune"):
             self.finetune.check()

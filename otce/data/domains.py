@@ -1,14 +1,16 @@
 """Domains: checked images by class, split once into training and test images."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from otce.config.study import DataConfig
 from otce.data.download import addresses, download_missing
-from otce.data.folders import ClassFiles, DomainFiles, find_domains, plain
+from otce.data.folders import ClassFiles, DomainFiles, find_domains
 from otce.data.images import fingerprint_images
+from otce.data.names import plain
 from otce.data.rendered import rendered_root
 from otce.errors import InputError, listing
 from otce.store.cache import Cache
@@ -19,6 +21,7 @@ from otce.store.keys import digest
 class Sample(NamedTuple):
     path: Path
     fingerprint: str
+    group: str | None = None  # such as a patient or a video
 
 
 # Each class's images are in a seeded order, so that the first few are a random sample.
@@ -40,6 +43,13 @@ class Domain:
         """`most_images` caps each side of a class, and `shots` its training images."""
         train, test = ({name: side[name][:most_images] for name in classes} for side in (self.train, self.test))
         return Domain(self.name, {name: group[:shots] for name, group in train.items()}, test, self.notes)
+
+    def split_again(self, test_fraction: float, seed: int) -> "Domain":
+        def order(sample: Sample) -> str:
+            return digest(seed, plain(sample.path.parent.name), plain(sample.path.stem))
+
+        pooled = {name: sorted(self.train[name] + self.test[name], key=order) for name in self.classes}
+        return Domain(self.name, *draw_split(pooled, test_fraction), self.notes)
 
 
 def flatten(images: ClassSamples) -> tuple[list[Sample], list[int]]:
@@ -75,10 +85,12 @@ def load_domains(config: DataConfig, seed: int, cache: Cache) -> list[Domain]:
     return domains
 
 
-def checked_fingerprints(folders: dict[Path, list[ClassFiles]], cache: Cache) -> dict[Path, str]:
+def checked_fingerprints(
+    folders: dict[Path, list[ClassFiles]], cache: Cache, other_faults: Sequence[str] = ()
+) -> dict[Path, str]:
     """Read every image once, and name all that cannot be read."""
     fingerprints: dict[Path, str] = {}
-    faults = []
+    faults = list(other_faults)
     for folder, parts in folders.items():
         paths = [path for part in parts for group in part.values() for path in group]
         known, unreadable = fingerprint_images(folder, paths, cache)

@@ -11,8 +11,9 @@ from urllib.request import urlopen
 from filelock import FileLock
 
 from otce.config.study import ArchiveConfig, DataConfig
-from otce.data.folders import SPLIT_LISTS, match, split_lists
+from otce.data.folders import SPLIT_LISTS, split_lists
 from otce.data.lists import read_list
+from otce.data.names import match
 from otce.errors import InputError
 from otce.progress import progress
 from otce.store.files import replacing

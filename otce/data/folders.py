@@ -1,19 +1,15 @@
 """Finds domains, classes and image files in the layouts that people keep them in."""
 
 import os
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from otce.data.images import IMAGE_SUFFIXES
 from otce.data.lists import read_list
+from otce.data.names import SPLIT_NAMES, TEST, TRAIN, VALIDATION, match, plain
 from otce.errors import InputError
 from otce.store.output import holds_results
-
-_TRAIN = {"train", "training"}
-_VALIDATION = {"val", "valid", "validation"}
-_TEST = {"test", "testing"}
 
 SPLIT_LISTS = ("train", "test")
 
@@ -26,26 +22,6 @@ class DomainFiles(NamedTuple):
     test: ClassFiles | None  # None where the folder gives no split
     unlabelled: int  # images that lie outside every class folder
     validation: frozenset[Path] = frozenset()  # the images of `train` that the folder gives for validation
-
-
-def plain(name: str) -> str:
-    """A name without the differences that file systems and typists make."""
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def match(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` stands for: itself, or the only one that differs just in case."""
-    alike = [other for other in known if plain(other) == plain(name)]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
-
-
-def chosen(setting: str, name: str | None, known: list[str]) -> list[str]:
-    """The one name that a setting picks, or all of them if it is unset."""
-    if name is None:
-        return known
-    if (found := match(name, known)) is None:
-        raise InputError(f"{setting} {name!r} is not one of {', '.join(known)}")
-    return [found]
 
 
 def _is_litter(name: str) -> bool:
@@ -97,24 +73,32 @@ def read_domain(folder: Path) -> DomainFiles:
         inner = read_domain(folder / next(iter(classes)))
         return inner._replace(folder=folder, unlabelled=inner.unlabelled + _loose_images(folder))
     # "train" is also the name of a class in several data sets; a split holds class folders.
-    named = (name for name in classes if plain(name) in {"images", *_TRAIN, *_VALIDATION, *_TEST})
+    named = (name for name in classes if plain(name) in {"images", *SPLIT_NAMES})
     parts = {name: part for name in named if (part := classes_in(folder / name))}
     if not parts:
         return DomainFiles(folder, classes, None, _loose_images(folder))
     train, validation, test = (
-        [part for name, part in parts.items() if plain(name) in kind] for kind in (_TRAIN, _VALIDATION, _TEST)
+        [part for name, part in parts.items() if SPLIT_NAMES.get(plain(name)) == kind]
+        for kind in (TRAIN, VALIDATION, TEST)
     )
     if not train or len(train + validation + test) < len(classes):
         raise InputError(
             f"the layout of {folder} is unclear, as it holds {', '.join(classes)}: a domain holds class folders, "
             "or only images/<class>/, or only train/<class>/ with val/ and test/"
         )
+    return given_split(folder, train, validation, test, _loose_images(folder, *(folder / name for name in parts)))
+
+
+def given_split(
+    folder: Path, train: list[ClassFiles], validation: list[ClassFiles], test: list[ClassFiles], unlabelled: int
+) -> DomainFiles:
+    """Without test images, the validation images take their place."""
     training = _merged(train + validation if test else train)
     return DomainFiles(
         folder,
         training,
         _merged(test or validation, training) or None,
-        _loose_images(folder, *(folder / name for name in parts)),
+        unlabelled,
         frozenset(path for part in validation if test for group in part.values() for path in group),
     )
 
@@ -178,6 +162,7 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
     if unlabelled:
         raise InputError(
             f"in data.root {root}, these domains have no class folders with images: {', '.join(unlabelled[:10])}"
+            + ". If they are classes, add experiment=source to pretrain one source on them" * (len(unlabelled) > 1)
         )
     domains = {name: files for name, files in domains.items() if files.train}
     if len(domains) < 2:

@@ -1,74 +1,120 @@
 """Reads a list of image files and their labels: a table with a header, or a path and a label on each line."""
 
 import csv
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from otce.data.images import IMAGE_SUFFIXES
+from otce.data.names import SPLIT_NAMES, plain
 from otce.errors import InputError, listing
 
-_COLUMNS = ({"filename", "file", "filepath", "path", "image"}, {"label", "class", "category"})
+_COLUMNS = {
+    "name": {"filename", "file", "filepath", "path", "image", "imagepath"},
+    "label": {"label", "class", "category", "classname"},
+    "split": {"split"},
+    "group": {"group", "groupid"},
+}
 _SEPARATORS = ",;\t|"
 _IMAGE = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
 _NAMES_IMAGE = re.compile(rf"({_IMAGE})\b", re.IGNORECASE)
 # A path may hold spaces and separators, so it is known by its ending.
 _PAIR = re.compile(rf'"?(.*?(?:{_IMAGE}))"?[ {_SEPARATORS}]+"?([^"{_SEPARATORS}]+)"?[ {_SEPARATORS}]*', re.IGNORECASE)
 
-# A line's number, and its file name and label.
-_Rows = Iterator[tuple[int, str, str]]
+
+class Line(NamedTuple):
+    number: int
+    name: str = ""
+    label: str = ""
+    split: str | None = None  # None without such a column
+    group: str | None = None
+
+
+class ImageList(NamedTuple):
+    lines: list[Line]  # the sound ones; a name may come again with the same values
+    faults: list[str]
+    other_columns: list[str]
 
 
 def read_list(path: Path, images: Path) -> dict[str, list[Path]]:
     """The files of each label, under `images`."""
-    try:
-        rows = list(_rows(path.read_text(encoding="utf-8-sig").split("\n")))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read as a list of images: {error}") from None
-    labels: dict[str, str] = {}
-    faults = []
-    for number, given, label in rows:
-        name = given.replace("\\", "/")
-        if not name or not label:
-            faults.append(f"line {number} needs an image's name and then its one label")
-        elif labels.setdefault(name, label) != label:
-            faults.append(f"line {number}: {name} is listed under both {labels[name]} and {label}")
+    lines, faults, _ = parse_list(path)
     if faults:
         raise InputError(f"{path} cannot be read as a list of images:{listing(faults)}")
-    if not labels:
-        raise InputError(f"{path} lists no image: give each line a path and a label, or a header of filename and label")
+    return by_label(lines, images)
+
+
+def by_label(lines: list[Line], images: Path) -> dict[str, list[Path]]:
     classes: dict[str, list[Path]] = {}
-    for name, label in labels.items():
+    for name, label in {line.name: line.label for line in lines}.items():
         classes.setdefault(label, []).append(images / name)
     return classes
 
 
-def _rows(lines: list[str]) -> _Rows:
+def parse_list(path: Path) -> ImageList:
+    """Labels and groups that differ only in letter case are one."""
+    try:
+        given, other_columns = _lines(path.read_text(encoding="utf-8-sig").split("\n"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from None
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read as a list of images: {error}") from None
+    if not given:
+        raise InputError(f"{path} lists no image: give each line a path and a label, or a header of path and label")
+    spellings: dict[str, str] = {}
+    first: dict[str, Line] = {}
+    lines, faults = [], []
+    for raw in given:
+        line = raw._replace(
+            name=posixpath.normpath(raw.name.replace("\\", "/")),
+            label=spellings.setdefault(plain(raw.label), raw.label),
+            split=raw.split and SPLIT_NAMES.get(plain(raw.split), ""),
+            group=plain(raw.group) if raw.group else None,
+        )
+        if not raw.name or not raw.label:
+            faults.append(f"line {line.number} needs an image's name and then its one label")
+        elif line.split == "":
+            faults.append(f"line {line.number}: the split is {raw.split!r}, and must be train, val or test")
+        elif unlike := [
+            pair for pair in zip(first.setdefault(line.name, line)[2:], line[2:], strict=True) if pair[0] != pair[1]
+        ]:
+            faults.append(f"line {line.number}: {line.name} is listed under both {unlike[0][0]} and {unlike[0][1]}")
+        else:
+            lines.append(line)
+    return ImageList(lines, faults, other_columns)
+
+
+def _lines(lines: list[str]) -> tuple[list[Line], list[str]]:
     """Anything above the header, or above the first image if there is none, is a title."""
     for start, line in enumerate(lines):
         for separator in _SEPARATORS:
-            header = [
-                re.sub(r"[\s_]", "", cell).casefold() for cell in next(csv.reader([line], delimiter=separator), [])
-            ]
-            columns = [[index for index, cell in enumerate(header) if cell in names] for names in _COLUMNS]
-            if all(len(found) == 1 for found in columns):
-                return _under_header(lines, start + 1, separator, columns[0][0], columns[1][0])
+            header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            words = [re.sub(r"[\s_-]", "", cell).casefold() for cell in header]
+            found = {key: [at for at, word in enumerate(words) if word in names] for key, names in _COLUMNS.items()}
+            if found["name"] and found["label"]:
+                if twice := [" and ".join(header[at] for at in own) for own in found.values() if len(own) > 1]:
+                    raise csv.Error(f"its columns {twice[0]} mean the same: remove or rename one")
+                columns = {key: own[0] for key, own in found.items() if own}
+                others = [cell for at, cell in enumerate(header) if cell and at not in columns.values()]
+                return list(_under_header(lines, start, separator, columns)), others
         if _NAMES_IMAGE.search(line):
-            return _pairs(lines, start)
-    return iter(())
+            return list(_pairs(lines, start)), []
+    return [], []
 
 
-def _under_header(lines: list[str], start: int, separator: str, *columns: int) -> _Rows:
-    for number, row in enumerate(csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), start + 1):
-        if "".join(row).strip():
-            name, label = (row[column].strip() if column < len(row) else "" for column in columns)
-            yield number, name, label
+def _under_header(lines: list[str], start: int, separator: str, columns: dict[str, int]) -> Iterator[Line]:
+    header, *rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    for number, row in enumerate(rows, start + 2):
+        # Lists that were joined repeat their header.
+        if "".join(row).strip() and row != header:
+            cells = {key: row[column].strip() if column < len(row) else "" for key, column in columns.items()}
+            yield Line(number) if "".join(row[len(header) :]).strip() else Line(number, **cells)
 
 
-def _pairs(lines: list[str], start: int) -> _Rows:
+def _pairs(lines: list[str], start: int) -> Iterator[Line]:
     for number, line in enumerate(lines[start:], start + 1):
         if line.strip(f' "{_SEPARATORS}'):
             found = _PAIR.fullmatch(line.strip())
-            yield (number, found[1], found[2].strip()) if found else (number, "", "")
+            yield Line(number, found[1], found[2].strip()) if found else Line(number)

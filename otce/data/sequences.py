@@ -13,8 +13,9 @@ from torch import Tensor
 
 from otce.config.segmentation import SegmentationConfig
 from otce.config.study import DataConfig
-from otce.data.folders import chosen, classes_in, match, plain
+from otce.data.folders import classes_in
 from otce.data.images import read_image
+from otce.data.names import chosen, match, plain
 from otce.errors import InputError, listing
 from otce.progress import progress
 from otce.store.files import user_path

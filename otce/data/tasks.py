@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from otce.config.study import TasksConfig
 from otce.data.domains import Domain
-from otce.data.folders import plain
+from otce.data.names import plain
 from otce.errors import InputError
 from otce.store.keys import derive_seed
 

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from torch import Tensor
-
 from otce.config.solver import SolverConfig
 from otce.metrics.inputs import paired_clouds
-from otce.transport.clouds import transport_clouds
+from otce.transport.clouds import Flow, transport_clouds
 
 
-def label_coupling(zs: Any, ys: Any, zt: Any, yt: Any, config: SolverConfig) -> Tensor:
-    """The plan summed over label pairs: (source classes, target classes), each in sorted order, in float64."""
+def label_flow(zs: Any, ys: Any, zt: Any, yt: Any, config: SolverConfig) -> Flow:
+    """Its `between_groups` is the plan summed over label pairs: (source classes, target classes), each sorted."""
     sources, targets, _ = paired_clouds(zs, ys, zt, yt)
-    return transport_clouds(sources, targets, config, with_cost=False)[0].between_groups
+    return transport_clouds(sources, targets, config, with_cost=True)[0]

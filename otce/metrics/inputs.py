@@ -54,6 +54,15 @@ def encode_labels(name: str, labels: Any, device: torch.device) -> tuple[Tensor,
     return torch.from_numpy(classes.searchsorted(array)).to(device), len(classes)
 
 
+def encode_groups(groups: Any, cloud: Cloud) -> Tensor | None:
+    if groups is None:
+        return None
+    units, _ = encode_labels("groups", groups, cloud.points.device)
+    if len(units) != len(cloud.points):
+        raise InputError(f"zt has {len(cloud.points)} rows but groups has {len(units)} entries: lengths must match")
+    return units
+
+
 def feature_rows(name: str, rows: Any) -> Tensor:
     points = as_finite_tensor(name, rows)
     if points.numel() == 0:

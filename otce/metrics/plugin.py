@@ -24,14 +24,16 @@ class MetricInputs:
 
     target_features: Tensor  # (n, width)
     target_labels: Tensor  # (n,)
-    source_probabilities: Tensor  # (n, source classes): the source's head on the target images
+    source_probabilities: Tensor | None  # (n, source classes): the source's head on the target, if it has one
     source_features: Tensor | None = None  # (m, width): the source's own training images
     source_labels: Tensor | None = None  # (m,)
     differences: Differences | None = None
     solver: SolverConfig = field(default_factory=SolverConfig)
+    target_groups: Tensor | None = None  # (n,): rows that belong together, such as a patient's
 
 
-MetricFunction = Callable[[MetricInputs], SupportsFloat]
+# None says that the metric does not apply to a candidate of a ranking.
+MetricFunction = Callable[[MetricInputs], SupportsFloat | None]
 F = TypeVar("F", bound=MetricFunction)
 
 
@@ -66,13 +68,15 @@ def negative_divergence(inputs: MetricInputs) -> float:
 
 
 @source_free
-def leep(inputs: MetricInputs) -> float:
-    return float(otce.leep(inputs.source_probabilities, inputs.target_labels))
+def leep(inputs: MetricInputs) -> float | None:
+    head = inputs.source_probabilities
+    return None if head is None else float(otce.leep(head, inputs.target_labels))
 
 
 @source_free
-def nce(inputs: MetricInputs) -> float:
-    return float(otce.nce(inputs.source_probabilities.argmax(1), inputs.target_labels))
+def nce(inputs: MetricInputs) -> float | None:
+    head = inputs.source_probabilities
+    return None if head is None else float(otce.nce(head.argmax(1), inputs.target_labels))
 
 
 @source_free
@@ -107,7 +111,7 @@ def sfda(inputs: MetricInputs) -> float:
 
 @source_free
 def knn(inputs: MetricInputs) -> float:
-    return float(otce.knn(inputs.target_features, inputs.target_labels))
+    return float(otce.knn(inputs.target_features, inputs.target_labels, groups=inputs.target_groups))
 
 
 @source_free

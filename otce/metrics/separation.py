@@ -8,7 +8,7 @@ from torch import Tensor
 
 from otce.config.checks import require_at_least, require_positive
 from otce.errors import InputError
-from otce.metrics.inputs import require_class_pairs, score_each
+from otce.metrics.inputs import encode_groups, require_class_pairs, score_each
 from otce.metrics.moments import centred, class_means, class_sizes, class_sums, smaller_gram, spectrum
 from otce.transport.clouds import Cloud
 
@@ -27,14 +27,16 @@ def transrate(zt: Any, yt: Any, distortion: float = 1e-4) -> Tensor:
     return score_each(partial(_transrate, distortion=distortion), zt, yt)
 
 
-def knn(zt: Any, yt: Any, k: int = 1) -> Tensor:
+def knn(zt: Any, yt: Any, k: int = 1, *, groups: Any = None) -> Tensor:
     """The leave-one-out accuracy of a vote of the `k` nearest rows. The nearer row breaks a tie.
+
+    Rows with the same entry in `groups` never vote for each other.
 
     >>> float(knn([[0.0], [1.0], [5.0], [7.0]], ["a", "a", "a", "b"]))
     0.5
     """
     require_at_least("k", k, 1)
-    return score_each(partial(_knn, k=k), zt, yt)
+    return score_each(partial(_knn, k=k, groups=groups), zt, yt)
 
 
 def _gbc(cloud: Cloud, dimensions: int) -> Tensor:
@@ -63,16 +65,23 @@ def _transrate(cloud: Cloud, distortion: float) -> Tensor:
     return rate(features) - torch.stack([len(rows) * rate(rows) for rows in classes]).sum() / len(features)
 
 
-def _knn(cloud: Cloud, k: int) -> Tensor:
-    samples = len(cloud.points)
-    if samples <= k:
-        raise InputError(f"zt has {samples} rows, and k={k} needs at least {k + 1}")
-    features = centred(cloud.points.detach()).to(cloud.points.dtype)
-    squares, block, votes = features.square().sum(1), max(1, _DISTANCES_AT_ONCE // samples), []
-    for start in range(0, samples, block):
+def nearest_rows(features: Tensor, k: int, groups: Tensor | None) -> Tensor:
+    """For each row, the `k` nearest that are not itself or of its group, nearest first."""
+    squares, block, found = features.square().sum(1), max(1, _DISTANCES_AT_ONCE // len(features)), []
+    for start in range(0, len(features), block):
         distances = torch.addmm(squares, features[start : start + block], features.T, alpha=-2)
         distances.diagonal(start).fill_(torch.inf)
-        neighbours = cloud.groups[distances.topk(k, largest=False).indices]
-        support = (neighbours.unsqueeze(1) == neighbours.unsqueeze(2)).sum(2)
-        votes.append(neighbours.gather(1, support.argmax(1, keepdim=True))[:, 0])
-    return (torch.cat(votes) == cloud.groups).double().mean()
+        if groups is not None:
+            distances.masked_fill_(groups[start : start + block, None] == groups, torch.inf)
+        found.append(distances.topk(k, largest=False).indices)
+    return torch.cat(found)
+
+
+def _knn(cloud: Cloud, k: int, groups: Any) -> Tensor:
+    units = encode_groups(groups, cloud)
+    others = len(cloud.points) - (1 if units is None else int(torch.bincount(units).max()))
+    if others < k:
+        raise InputError(f"zt has {len(cloud.points)} rows, and k={k} needs at least {k} outside each row's group")
+    neighbours = cloud.groups[nearest_rows(centred(cloud.points.detach()).to(cloud.points.dtype), k, units)]
+    support = (neighbours.unsqueeze(1) == neighbours.unsqueeze(2)).sum(2)
+    return (neighbours.gather(1, support.argmax(1, keepdim=True))[:, 0] == cloud.groups).double().mean()

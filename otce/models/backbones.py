@@ -21,6 +21,7 @@ class Backbone:
     module: nn.Module  # images (n, 3, size, size) to features (n, width)
     preprocessing: Preprocessing
     width: int
+    layout: torch.memory_format = torch.channels_last
 
 
 def _conv4() -> nn.Module:
@@ -48,7 +49,8 @@ def close_names(name: str, others: Iterable[str] = ()) -> str:
     return f"; did you mean {' or '.join(close)}?" if close else ""
 
 
-def _timm_model(config: BackboneConfig) -> tuple[nn.Module, Preprocessing]:
+def create_timm_model(config: BackboneConfig, classes: int | None) -> nn.Module:
+    """With a head for so many classes, or with its own."""
     if not timm.is_model(config.name):
         raise InputError(
             f"backbone.name {config.name!r} is not conv4, lenet or a timm model{close_names(config.name, _SMALL_NETS)}"
@@ -56,20 +58,22 @@ def _timm_model(config: BackboneConfig) -> tuple[nn.Module, Preprocessing]:
     try:
         card = timm.get_pretrained_cfg(config.name)
         sized = {"img_size": config.image_size} if config.image_size and card and card.fixed_input_size else {}
-        module = timm.create_model(config.name, pretrained=config.pretrained, num_classes=0, **sized)  # type: ignore[arg-type]
+        return timm.create_model(config.name, pretrained=config.pretrained, num_classes=classes, **sized)  # type: ignore[arg-type]
     except Exception as error:  # timm and the hub's client raise many kinds.
         raise InputError(f"backbone {config.name} could not be loaded: {str(error).strip()[:300]}") from error
+
+
+def timm_preprocessing(module: nn.Module, size: int | None) -> Preprocessing:
     data = resolve_model_data_config(module)
-    size = config.image_size or data["input_size"][-1]
-    return module, Preprocessing(
-        size, data["crop_pct"], data["crop_mode"], data["interpolation"], tuple(data["mean"]), tuple(data["std"])
-    )
+    steps = data["crop_pct"], data["crop_mode"], data["interpolation"], tuple(data["mean"]), tuple(data["std"])
+    return Preprocessing(size or data["input_size"][-1], *steps)
 
 
 def build_backbone(config: BackboneConfig) -> Backbone:
     """In evaluation mode. Weights that are not pretrained come from torch's global generator."""
     if config.name not in _SMALL_NETS:
-        module, preprocessing = _timm_model(config)
+        module = create_timm_model(config, 0)
+        preprocessing = timm_preprocessing(module, config.image_size)
     elif config.pretrained:
         raise InputError(f"backbone {config.name} has no pretrained weights: set backbone.pretrained=false")
     else:

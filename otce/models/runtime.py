@@ -1,6 +1,7 @@
 """Where models run, and how images reach them."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,11 +15,17 @@ from otce.errors import InputError
 
 def find_device(config: TrainerConfig) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if config.accelerator == "auto":
-        return torch.device(next(name for name, present in available.items() if present))
-    if not available[config.accelerator]:
-        raise InputError(f"trainer.accelerator is {config.accelerator}, but torch finds no such device")
-    return torch.device(config.accelerator)
+    kind = (
+        next(name for name, present in available.items() if present)
+        if config.accelerator == "auto"
+        else config.accelerator
+    )
+    if not available[kind]:
+        raise InputError(f"trainer.accelerator is {kind}, but torch finds no such device")
+    count = {"cuda": torch.cuda.device_count(), "mps": 1}.get(kind, config.devices)
+    if config.devices > count:
+        raise InputError(f"trainer.devices is {config.devices}, but torch finds only {count}")
+    return torch.device(kind)
 
 
 @contextmanager
@@ -40,6 +47,8 @@ def image_loader(images: Dataset[Any], batches: Iterable[list[Any]], config: Tra
         images,
         batch_sampler=batches,
         num_workers=workers,
+        # Within a joblib worker, the default way to start a process fails.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),
     )

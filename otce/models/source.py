@@ -17,8 +17,9 @@ from otce.data.images import read_image
 from otce.errors import InputError
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.preprocessing import Preprocessing
-from otce.models.weights import serialised
+from otce.models.weights import serialised, weights_digest
 from otce.store.files import read_json, user_path, versions, write_json
+from otce.store.keys import digest
 
 SOURCE_FORMAT = 1
 _PREDICTED_AT_ONCE = 64
@@ -41,6 +42,15 @@ class Source(nn.Module):
         self.features, self.labels = torch.empty(0, backbone.width), torch.empty(0, dtype=torch.int64)
         self.seen: set[str] = set()
         self.provenance: dict[str, Any] = {}
+
+    @property
+    def extractor(self) -> Backbone:
+        return Backbone(self.backbone, self.preprocessing, self.head.in_features)
+
+    @property
+    def key(self) -> str:
+        """Changes when its outputs would."""
+        return digest(weights_digest(self), self.architecture, self.preprocessing)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.backbone(images))

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from otce.report.section import Section
 from otce.report.style import colour
 from otce.report.text import number, records
+from otce.studies.analysis import StudyResult
 from otce.studies.auxiliary import DRAWS
-from otce.studies.correlation import StudyResult
 
 _ALONE = {"domain_difference": "Domain difference alone", "task_difference": "Task difference alone"}
 

@@ -5,7 +5,7 @@ import pandas as pd
 from otce.report.section import Section
 from otce.report.tables import title
 from otce.report.text import duration, number, strict_mean
-from otce.studies.correlation import StudyResult
+from otce.studies.analysis import StudyResult
 
 
 def _mean(values: "pd.Series[float]") -> str:

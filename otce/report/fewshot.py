@@ -9,7 +9,7 @@ from otce.report.page import write_page
 from otce.report.style import save_figure
 from otce.report.text import Rows, as_csv, as_latex, estimate
 from otce.report.transfer_figures import MOMENT_TITLES, draw_features, draw_gains
-from otce.store.files import copy_folder, write_json, write_text
+from otce.store.files import write_json, write_text
 from otce.store.output import RESULTS_FORMAT
 from otce.studies.fewshot import FewShotResult
 from otce.studies.paired import method_summaries
@@ -95,16 +95,13 @@ def _gains(summaries: list[Summary]) -> list[tuple[str, Summary]]:
     return gains
 
 
-def export_episodes(result: FewShotResult, folder: Path) -> None:
-    write_text(folder / "episodes.csv", as_csv(result.episodes))
-
-
 def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
-    """Returns the tables of accuracy."""
+    """Returns the tables of accuracy by their titles."""
     config, episodes = result.config, result.episodes
     summaries, errors = method_summaries(episodes), episodes["marginal_error"].dropna()
     summary = {
         "format": RESULTS_FORMAT,
+        "headline": {f"accuracy/{one['backbone']}/{one['method']}": one["accuracy"]["mean"] for one in summaries},
         "name": config.name,
         "data": config.data.title,
         "split": config.data.split,
@@ -116,14 +113,12 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
         "meta_learners_under_trained": under_trained(config),
         "notes": result.notes,
     }
-    export_episodes(result, folder)
+    write_text(folder / "episodes.csv", as_csv(episodes))
     write_json(folder / "summary.json", summary)
     accuracies = accuracy_tables(summaries, config)
     tables = accuracies | {"probes": _probe_table(summaries)}
     for name, rows in tables.items():
         write_text(folder / "tables" / f"{name}.tex", as_latex(rows, 3 if name == "probes" else 2))
-    for backbone, cached in result.source_folders.items():
-        copy_folder(cached, folder / "sources" / backbone)
     gains = _gains(summaries)
     pictures = {
         f"{backbone}, {_title(method)}": save_figure(
@@ -144,4 +139,6 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
         under_trained=under_trained(config) and any(one["method"] in META_LEARNERS for one in summaries),
         source_samples=min(SOURCE_SAMPLES, result.sizes["source_images"]),
     )
-    return accuracies
+    captions = {"poster": "the poster's methods", "tuned": "our recipes"}
+    intervals = f"{config.episodes.count} episodes, with 95% intervals; differences are paired"
+    return {f"{captions[name]}, {intervals}": rows for name, rows in accuracies.items()}

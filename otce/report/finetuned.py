@@ -26,6 +26,7 @@ def summarise(result: FinetuneResult) -> dict[str, Any]:
     mistakes = predictions[~right].groupby("label")["predicted"].agg(lambda names: names.mode()[0])
     return {
         "format": RESULTS_FORMAT,
+        "headline": {"test_accuracy": float(right.mean()), "balanced_test_accuracy": float(by_class.mean())},
         "architecture": result.model.architecture,
         "image_size": result.model.preprocessing.size,
         "method": result.config.method,

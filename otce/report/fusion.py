@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from otce.report.section import Section
 from otce.report.style import colour
 from otce.report.text import estimate, records
-from otce.studies.correlation import StudyResult
+from otce.studies.analysis import StudyResult
 from otce.studies.fusion import BEST_SCORED, MERGES, TARGET_ALONE, WEIGHT
 from otce.studies.statistics import mean_interval
 

@@ -1,6 +1,7 @@
 """Fills a report's template."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,6 @@ def write_page(folder: Path, template: str, config: Any, **values: Any) -> None:
     )
     environment.filters["number"] = number
     # The page is made to be shared, so it leaves out the paths of the machine that it was made on.
-    settings = json.dumps(without_paths(config) | {"versions": versions()}, indent=2, ensure_ascii=False)
+    settings = json.dumps(without_paths(asdict(config)) | {"versions": versions()}, indent=2, ensure_ascii=False)
     page = environment.get_template(template).render(config=config, settings=settings, **values)
     write_text(folder / "report.html", page)

@@ -22,9 +22,12 @@ TRUTH_TITLES = dict(zip(TRUTHS, ("Pixel accuracy", "Mean IoU"), strict=True))
 def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, Rows]:
     """Returns the correlations' tables by their titles."""
     config, transfers = result.config, result.transfers
+    pooled = result.correlations.query("truth == 'accuracy' and target.isna()")
     summary = {
         "format": RESULTS_FORMAT,
+        "headline": records(pooled.set_index("metric")["pearson"].add_prefix("pearson/").to_frame().T)[0],
         "name": config.name,
+        "metrics": result.metrics,
         "data": config.data.title,
         "budget": config.budget.name,
         "frames": result.frames,

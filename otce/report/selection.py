@@ -7,8 +7,8 @@ import pandas as pd
 from otce.report.section import Section
 from otce.report.tables import title
 from otce.report.text import records
-from otce.studies.correlation import StudyResult
-from otce.studies.selection import BEST_ON_AUXILIARY, RANDOM
+from otce.studies.analysis import StudyResult
+from otce.studies.selection import BEST_ON_AUXILIARY, FITTED, RANDOM
 
 _TITLES = {BEST_ON_AUXILIARY: "Always the best on the auxiliary tasks", RANDOM: "A random source"}
 
@@ -20,7 +20,7 @@ def selection_section(result: StudyResult, picks: pd.DataFrame) -> Section:
     rows = [["Picked by", *targets, "Mean", "Accuracy lost (points)"]]
     for (method, calibrated), own in picks.groupby(["method", "calibrated"], sort=False):
         name, by_target = str(method), own.groupby("target")
-        plain = name in ("otce", *_TITLES) or not calibrated
+        plain = name in (*FITTED, *_TITLES) or not calibrated
         paper = result.config.published_selection.get(name, {}) if plain else {}
         shares = 100 * by_target["picked_best"].mean()
         cells = [_beside(f"{shares[target]:.1f}", paper.get(target)) for target in targets]

@@ -12,17 +12,19 @@ from otce.report.auxiliary import auxiliary_section
 from otce.report.comparison import comparison_section
 from otce.report.fusion import fusion_section
 from otce.report.page import write_page
+from otce.report.prediction import prediction_section
 from otce.report.scatter import draw_scatter
 from otce.report.selection import selection_section
 from otce.report.style import save_figure
 from otce.report.text import Rows, as_csv, as_latex, records, strict_mean
-from otce.store.files import copy_folder, write_json, write_text
+from otce.store.files import write_json, write_text
 from otce.store.output import RESULTS_FORMAT
-from otce.studies.correlation import StudyResult
+from otce.studies.analysis import StudyResult
 from otce.studies.statistics import RESAMPLES, STATISTICS
 
 _SECTIONS = {"selection": selection_section, "auxiliary": auxiliary_section, "fusion": fusion_section}
 _CAPTIONS = {
+    "prediction": "Mean absolute error of the predicted accuracy in points, and how often its 90% interval holds",
     "selection": "The best source picked, in percent",
     "auxiliary": "Pearson r by the number of auxiliary tasks",
     "fusion": "Accuracy of fused features, in percent",
@@ -39,7 +41,9 @@ def summarise(result: StudyResult) -> dict[str, Any]:
     means = correlations[correlations["target"].isna()].groupby("metric", sort=False)["pearson"].agg(strict_mean)
     return {
         "format": RESULTS_FORMAT,
+        "headline": {"accuracy": transfers["accuracy"].mean()} | records(means.add_prefix("pearson/").to_frame().T)[0],
         "name": result.config.name,
+        "metrics": result.metrics,
         "data": result.config.data.title,
         "setting": result.config.setting,
         "budget": result.config.budget.name,
@@ -60,8 +64,10 @@ def summarise(result: StudyResult) -> dict[str, Any]:
 def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
     """Returns the main tables by their titles."""
     sections = {name: _SECTIONS[name](result, table) for name, table in result.analyses.items()}
+    sections["prediction"] = prediction_section(result)
     comparison = comparison_section(result)
     summary = summarise(result) | comparison.values | {name: section.values for name, section in sections.items()}
+    summary["headline"] |= {f"prediction/{name}": value for name, value in summary["prediction"]["mean"].items()}
     for name, found in result.analyses.items():
         if not found.empty:
             write_text(folder / f"{name}.csv", as_csv(found))
@@ -79,8 +85,7 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
         write_text(folder / "tables" / f"{name}.tex", as_latex(tables.plain_rows(table), len(table.label_headers)))
 
     figures = {}
-    for source, cached in result.source_folders.items():
-        copy_folder(cached, folder / "sources" / source)
+    for source in result.sources:
         figures[source] = save_figure(partial(_scatter, result, source), folder, f"scatter_{source}")
     write_page(
         folder,
@@ -97,7 +102,7 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
     printed = {f"Pearson r with transfer accuracy{published}": tables.plain_rows(laid_out["pearson"])}
     if len(result.metrics) > _MOST_PRINTED_METRICS:
         printed = {"Means over the sources": comparison.tables["metrics"]}
-    return printed | {_CAPTIONS[name]: one.tables[name] for name, one in sections.items() if one.tables}
+    return printed | {_CAPTIONS[name]: next(iter(one.tables.values())) for name, one in sections.items() if one.tables}
 
 
 def _scatter(result: StudyResult, source: str) -> Figure:

@@ -27,6 +27,10 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
+def shortened(name: str, longest: int) -> str:
+    return name if len(name) <= longest else f"…{name[1 - longest :]}"
+
+
 def save_figure(draw: Callable[[], Figure], folder: Path, name: str) -> str:
     """Writes `figures/<name>` as PNG and PDF, and returns the PNG as an address for the page."""
     files = {kind: io.BytesIO() for kind in ("png", "pdf")}

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otce.report.text import Rows, number
-from otce.studies.correlation import StudyResult
+from otce.studies.analysis import StudyResult
 
 _TITLES = {
+    "predicted_accuracy": "Predicted accuracy",
+    "probe_accuracy": "Predicted, by the probes alone",
     "otce": "OTCE",
     "f_otce": "F-OTCE",
     "leep": "LEEP",

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -81,3 +82,10 @@ def as_csv(table: pd.DataFrame) -> str:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@", "'")) else value
 
     return table.map(inert).to_csv(index=False, lineterminator="\n")
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """What `as_csv` wrote. A name stays a name, even if it looks like a number or like "NA"."""
+    names = dict.fromkeys(("source", "target", "label", "predicted", "path", "tied_with"), str)
+    table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    return table.map(lambda value: value.removeprefix("'") if isinstance(value, str) else value)

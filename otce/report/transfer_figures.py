@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from otce.report.style import COLOURS
+from otce.report.style import COLOURS, shortened
 from otce.studies.probes import MOMENTS
 
 MOMENT_TITLES = dict(zip(MOMENTS, ("Before", "After the stage", "After finetuning"), strict=True))
@@ -32,7 +32,7 @@ def draw_features(looks: dict[str, dict[str, Any]]) -> Figure:
         axis.set_title(title, fontsize=10)
         axis.set(xticks=[], yticks=[], aspect="equal")
         axis.spines[:].set(visible=True, color="#cccccc")
-    names = [name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}" for name in picture["classes"]]
+    names = [shortened(name, _LONGEST_NAME) for name in picture["classes"]]
     figure.legend(handles, names, loc="outside right center", frameon=False, fontsize=8, markerscale=1.4)
     return figure
 

@@ -1,17 +1,17 @@
 """Work that runs share, keyed by just the inputs that affect it. Damaged entries are made again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from otce.store.files import read_json, replacing, write_json
+from otce.store.files import read_json, replacing, versions, write_json
 from otce.store.keys import digest, file_digest
 
 # Raise this when the same inputs come to give another result.
-CACHE_FORMAT = 1
-_CHECKSUMS = ".checksums.json"
+CACHE_FORMAT = 2
+_STAMP = ".stamp.json"
 
 
 class Entry(NamedTuple):
@@ -35,15 +35,22 @@ class Cache:
         path = self.root / kind / digest(inputs)
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            stored = _read_checked(path / _CHECKSUMS)
-            if stored is not None and stored == _checksums(path):
-                return Entry(path, stored)
-            with replacing(path) as scratch:
+            stamp = _read_checked(path / _STAMP)
+            if stamp is not None and stamp["checksums"] == _checksums(path):
+                return Entry(path, stamp["checksums"])
+            with replacing(path, path.name) as scratch:
                 scratch.mkdir()
                 build(scratch)
                 checksums = _checksums(scratch)
-                _write_checked(scratch / _CHECKSUMS, checksums)
+                _write_checked(scratch / _STAMP, {"inputs": inputs, "versions": versions(), "checksums": checksums})
             return Entry(path, checksums)
+
+    def folders(self, kind: str, wanted: Callable[[Any], bool]) -> Iterator[tuple[Any, Entry]]:
+        """The undamaged folders of a kind whose inputs are `wanted`, each with those inputs."""
+        for path in sorted((self.root / kind).glob(f"[!.]*/{_STAMP}")):
+            stamp = _read_checked(path)
+            if stamp is not None and wanted(stamp["inputs"]) and stamp["checksums"] == _checksums(path.parent):
+                yield stamp["inputs"], Entry(path.parent, stamp["checksums"])
 
     def _record(self, kind: str, inputs: Any) -> Path:
         key = digest(inputs)
@@ -55,7 +62,7 @@ def _checksums(folder: Path) -> dict[str, str]:
 
 
 def _write_checked(path: Path, value: Any) -> None:
-    write_json(path, {"value": value, "checksum": digest(value)})
+    write_json(path, {"value": value, "checksum": digest(value)}, None)
 
 
 def _read_checked(path: Path) -> Any:

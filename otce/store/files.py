@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,26 +14,50 @@ from typing import Any
 
 import otce
 
+_SCRATCH = ".otce-scratch"
+
 
 def user_path(text: str | Path) -> Path:
     # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
+def default_cache_dir() -> str:
+    return os.environ.get("OTCE_CACHE_DIR", "~/.cache/otce")
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path for a file or folder, which takes the place of `path` if no error is raised."""
+def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
+    """A scratch path for a file or folder, which takes the place of `path` if no error is raised.
+
+    A caller that holds a lock on `path` gives a `tag`, so that what a killed run left is cleared.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    scratch = path.with_name(f".{tag or uuid.uuid4().hex}{_SCRATCH}")
+    remove(scratch)
     try:
         yield scratch
-        if scratch.is_dir() and path.is_dir():
-            shutil.rmtree(path)
-        scratch.replace(path)
-    finally:
         if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+            remove(path)
+        scratch.replace(path)
+    except OSError as error:
+        # A failed write does not say where.
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def remove_scratch(folder: Path) -> None:
+    """What a killed run left. Only the holder of the folder's lock may do this."""
+    for scratch in folder.glob(f".*{_SCRATCH}"):
+        remove(scratch)
 
 
 def copy_folder(folder: Path, copy: Path) -> None:
@@ -45,8 +70,8 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_text(path, json.dumps(value, indent=indent, allow_nan=False, default=asdict) + "\n")
 
 
 def read_json(path: Path) -> Any:

@@ -7,18 +7,27 @@ import otce
 from otce.store.cache import CACHE_FORMAT
 from otce.store.keys import digest
 
-_PATH_KEYS = ("output_dir", "cache_dir", "source", "source_images", "target")
+_PATH_KEYS = ("output_dir", "cache_dir", "source", "source_images", "target", "sources", "runs")
 # They change where and how fast a run goes, and not what it finds.
-_PLACE_KEYS = ("trainer", "logger")
+PLACE_KEYS = ("trainer", "logger")
+# They choose a job's share of a study.
+SHARE_KEYS = ("source_domain", "shard", "shards")
 
 
-def without_paths(config: Any) -> dict[str, Any]:
-    settings = {key: value for key, value in asdict(config).items() if key not in _PATH_KEYS}
-    del settings["data"]["root"]
-    return settings
+def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in settings.items() if key not in _PATH_KEYS}
+    if "data" in kept:
+        kept["data"] = kept["data"] | {"root": None}
+    return kept
 
 
 def run_identity(config: Any, *contents: Any) -> str:
-    """A digest of all that decides the results. `contents` are digests of what the config's paths hold."""
-    settings = {key: value for key, value in without_paths(config).items() if key not in _PLACE_KEYS}
-    return digest(settings, contents, otce.__version__, CACHE_FORMAT)
+    """A digest of all that decides the results of a whole run. `contents` are digests of what its paths hold."""
+    settings = {
+        key: value for key, value in without_paths(asdict(config)).items() if key not in PLACE_KEYS + SHARE_KEYS
+    }
+    return digest(settings, config.trainer.devices, contents, otce.__version__, CACHE_FORMAT)
+
+
+def job_identity(config: Any, whole: str) -> str:
+    return digest(whole, [getattr(config, key, None) for key in SHARE_KEYS])

@@ -9,17 +9,17 @@ from typing import Any
 from filelock import FileLock
 
 from otce.errors import InputError
-from otce.store.files import read_json, versions, write_json
+from otce.store.files import read_json, remove_scratch, versions, write_json
 
 RESULTS_FORMAT = 1
-_MARKER = "run.json"
+MARKER = "run.json"
 
 
 def holds_results(folder: Path) -> bool:
     """Whether a run has written to this folder or to one in it."""
     return any(
         marker.with_name("summary.json").exists()
-        for pattern in (_MARKER, f"*/{_MARKER}")
+        for pattern in (MARKER, f"*/{MARKER}")
         for marker in folder.glob(pattern)
     )
 
@@ -29,6 +29,7 @@ class OutputFolder:
     path: Path
     identity: str
     exports: Sequence[str]
+    replaces: str | None = None  # the identity of an unfinished form of the same run
 
     def check(self) -> None:
         """Fail now if the exports could not be written at the end."""
@@ -37,20 +38,22 @@ class OutputFolder:
             self._require_own()
 
     @contextmanager
-    def writing(self, config: dict[str, Any]) -> Iterator[Path]:
+    def writing(self, config: dict[str, Any], overrides: Sequence[str] = ()) -> Iterator[Path]:
         with self._lock():
             self._require_own()
-            stamp = {"format": RESULTS_FORMAT, "identity": self.identity, "config": config, "versions": versions()}
-            write_json(self.path / _MARKER, stamp)
+            for folder in (self.path, *(self.path / name for name in self.exports)):
+                remove_scratch(folder)
+            stamp = {"format": RESULTS_FORMAT, "identity": self.identity, "config": config, "overrides": overrides}
+            write_json(self.path / MARKER, stamp | {"versions": versions()})
             yield self.path
 
     def _lock(self) -> FileLock:
         return FileLock(self.path / ".lock")
 
     def _require_own(self) -> None:
-        present = [name for name in (_MARKER, *self.exports) if (self.path / name).exists()]
+        present = [name for name in (MARKER, *self.exports) if (self.path / name).exists()]
         try:
-            own = read_json(self.path / _MARKER)["identity"] == self.identity
+            own = read_json(self.path / MARKER)["identity"] in (self.identity, self.replaces or self.identity)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             own = False
         if present and not own:

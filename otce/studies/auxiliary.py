@@ -8,7 +8,7 @@ import pandas as pd
 
 from otce.metrics.fitted import OTCE
 from otce.store.keys import derive_seed
-from otce.studies.statistics import FEWEST_TASKS, Floats, varies
+from otce.studies.statistics import FEWEST_TASKS, pearson
 
 DRAWS = 100
 _COUNTS = (0, 3, 5, 10, 20, 40, 100, 200)
@@ -35,11 +35,7 @@ def _draws(rows: pd.DataFrame, rng: np.random.Generator) -> Iterator[dict[str, A
         judged, pool = np.split(rng.permutation(values), [max(FEWEST_TASKS, len(values) // 2)])
         domain, task, accuracy = judged.T
         for name, score in (("domain_difference", -domain), ("task_difference", -task)):
-            yield {"score": name, "auxiliary_tasks": 0, "pearson": _pearson(score, accuracy)}
+            yield {"score": name, "auxiliary_tasks": 0, "pearson": pearson(score, accuracy)}
         for count in (count for count in _COUNTS if count <= len(pool)):
             score = (OTCE.fit(*pool[:count].T) if count else OTCE()).predict(domain, task).numpy()
-            yield {"score": "otce", "auxiliary_tasks": count, "pearson": _pearson(score, accuracy)}
-
-
-def _pearson(score: Floats, accuracy: Floats) -> float:
-    return float(np.corrcoef(score, accuracy)[0, 1]) if varies(score) and varies(accuracy) else np.nan
+            yield {"score": "otce", "auxiliary_tasks": count, "pearson": pearson(score, accuracy)}

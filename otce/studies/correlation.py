@@ -1,51 +1,34 @@
 """The study of the CVPR 2021 paper: how well does each score follow the transfer accuracy?"""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from lightning.pytorch.loggers import Logger
 
-from otce.config.study import FEWEST_AUXILIARY_TASKS, TABLE_COLUMNS, StudyConfig
-from otce.data.domains import content, load_domains
-from otce.data.folders import chosen
-from otce.data.tasks import Task, sample_tasks, source_classes
+from otce.config.study import FEWEST_AUXILIARY_TASKS, StudyConfig
+from otce.data.domains import Domain, content, load_domains
+from otce.data.names import chosen
+from otce.data.tasks import sample_tasks, source_classes
 from otce.errors import InputError
-from otce.models.backbones import build_backbone
 from otce.models.runtime import find_device
-from otce.models.weights import weights_digest
 from otce.store.cache import Cache
 from otce.store.files import user_path
-from otce.store.identity import run_identity
-from otce.studies.auxiliary import auxiliary_table
+from otce.store.identity import job_identity, run_identity
+from otce.store.keys import derive_seed
+from otce.store.parts import Part
+from otce.studies.analysis import StudyResult, analyse, measured_table
 from otce.studies.fusion import Fusion
 from otce.studies.plugins import load_metrics
-from otce.studies.selection import selection_table
-from otce.studies.sources import CachedSource
-from otce.studies.statistics import FEWEST_TASKS, correlation_table, fit_otce
+from otce.studies.sources import CachedSource, starting_point
+from otce.studies.statistics import FEWEST_TASKS, fit_otce
 from otce.studies.timing import Stopwatch
 from otce.studies.transfers import Transfers
 from otce.training.fit import Fitter
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class StudyResult:
-    config: StudyConfig
-    transfers: pd.DataFrame
-    metrics: list[str]
-    correlations: pd.DataFrame
-    sources: dict[str, dict[str, Any]]
-    source_folders: dict[str, Path]
-    tasks: dict[str, list[Task]]
-    image_size: int
-    notes: list[str]
-    # Like `transfers`: the time of each score, of the `accuracy`, and of `embedding` the target's samples.
-    seconds: pd.DataFrame
-    analyses: dict[str, pd.DataFrame]
 
 
 class CorrelationStudy:
@@ -73,12 +56,9 @@ class CorrelationStudy:
             for domain in domains
             if domain.name in names
         ]
-        self.targets = [
-            domain.subset(domain.classes, config.tasks.max_images_per_class, config.tasks.shots)
-            for domain in domains
-            if [domain.name] != names
-        ]
+        self.targets = [self._as_target(domain) for domain in domains if [domain.name] != names]
         self.tasks = {target.name: sample_tasks(target, config.tasks, config.seed) for target in self.targets}
+        self.domain_names = [domain.name for domain in domains]
         for name in names:
             self._require_enough_tasks(name)
         self.notes = [note for domain in domains for note in domain.notes]
@@ -87,9 +67,16 @@ class CorrelationStudy:
             for name, tasks in self.tasks.items()
             if len(tasks) < config.tasks.count
         ]
-        backbone = build_backbone(config.backbone)
-        self.image_size = backbone.preprocessing.size
-        self.initial_weights = weights_digest(backbone.module) if config.backbone.pretrained else "seeded"
+        self.initial_weights, self.image_size = starting_point(config.backbone)
+        images = [[one.name, one.classes, content(one.train), content(one.test)] for one in domains]
+        self.whole = run_identity(config, images, self.initial_weights, [metric.key for metric in self.metrics])
+        self.identity = job_identity(config, self.whole)
+
+    def _as_target(self, domain: Domain) -> Domain:
+        config = self.config
+        if config.tasks.repeat:
+            domain = domain.split_again(config.data.test_fraction, derive_seed(config.seed, config.tasks.repeat))
+        return domain.subset(domain.classes, config.tasks.max_images_per_class, config.tasks.shots)
 
     def _require_enough_tasks(self, source: str) -> None:
         config = self.config.tasks
@@ -107,27 +94,32 @@ class CorrelationStudy:
         if (judged := len(tasks) - auxiliary) < FEWEST_TASKS:
             raise InputError(f"{given} {judged} tasks to judge the metrics on, and a correlation needs {FEWEST_TASKS}")
 
-    @property
-    def identity(self) -> str:
-        images = [
-            [domain.name, domain.classes, content(domain.train), content(domain.test)]
-            for domain in (*self.sources, *self.targets)
-        ]
-        return run_identity(self.config, images, self.initial_weights, [metric.key for metric in self.metrics])
-
     def run(self, logger: Logger | None = None) -> StudyResult:
+        return analyse(self.config, self.measure(logger)[0])
+
+    def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
+        """This job's transfers, and its sources' folders."""
         config, fitter = self.config, Fitter(self.config.trainer, logger)
         for note in self.notes:
             log.warning(note)
-        rows: list[dict[str, Any]] = []
-        seconds: list[dict[str, float]] = []
-        sources, folders, fused = {}, {}, []
+        details: dict[str, Any] = {
+            "metrics": [metric.name for metric in self.metrics],
+            "image_size": self.image_size,
+            "notes": self.notes,
+            "tasks": {target: list(map(asdict, tasks)) for target, tasks in self.tasks.items()},
+            "sources": {},
+        }
+        part, folders, fused = (
+            Part("correlation", self.whole, {name: [] for name in self.domain_names}, details),
+            {},
+            [],
+        )
         for number, domain in enumerate(self.sources, 1):
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
             source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
             fused += [source] if self.fusion_targets else []
             folders[domain.name] = source.folder
-            sources[domain.name] = {
+            details["sources"][domain.name] = {
                 "classes": domain.classes,
                 "training_images": source.model.provenance["images"],
                 "scored_samples": len(source.model.labels),
@@ -135,44 +127,24 @@ class CorrelationStudy:
             }
             for target in self.targets:
                 if target.name != domain.name:
-                    log.info("  to %s: %d tasks", target.name, len(self.tasks[target.name]))
-                    found, took = Transfers(source, target, self.tasks[target.name], config).rows(self.metrics)
-                    rows += found
-                    seconds += took
+                    self._add_transfers(source, target, part)
+        if self.fusion_targets:
+            details["fusion"] = self._fusion(fused, measured_table(part))
+        return part, folders
 
-        transfers = pd.DataFrame(rows)
-        transfers["otce"], models = fit_otce(transfers)
-        for name, model in models.items():
-            sources[name]["otce"] = asdict(model)
-        plugged = [metric.name for metric in self.metrics]
-        transfers, metrics = transfers[[*TABLE_COLUMNS, *plugged]], ["otce", *plugged]
-        with self.stopwatch.stage("statistics"):
-            correlations = correlation_table(transfers, metrics, config.seed)
-            analyses = {name: self._analysis(name, transfers, metrics, fused) for name in config.analyses}
-        return StudyResult(
-            config,
-            transfers,
-            metrics,
-            correlations,
-            sources,
-            folders,
-            self.tasks,
-            self.image_size,
-            self.notes,
-            pd.DataFrame(seconds),
-            analyses,
-        )
+    def _add_transfers(self, source: CachedSource, target: Domain, part: Part) -> None:
+        config, every, plan = self.config, self.tasks[target.name], part.plan[source.name]
+        tasks = every[config.shard :: config.shards]
+        log.info("  to %s: %d tasks", target.name, len(tasks))
+        for task, row in zip(tasks, Transfers(source, target, tasks, config).rows(self.metrics), strict=True):
+            part.add(source.name, len(plan) + task.index, row)
+        plan += [task.index for task in every]
 
-    def _analysis(
-        self, name: str, transfers: pd.DataFrame, metrics: list[str], sources: list[CachedSource]
-    ) -> pd.DataFrame:
-        if name == "selection":
-            return selection_table(transfers, metrics)
-        if name == "auxiliary":
-            return auxiliary_table(transfers, self.config.seed)
+    def _fusion(self, sources: list[CachedSource], transfers: pd.DataFrame) -> list[dict[str, Any]]:
+        transfers = transfers.assign(otce=fit_otce(transfers)[0])
         fusions = (
             Fusion(sources, target, self.tasks[target.name], self.config)
             for target in self.targets
             if target.name in self.fusion_targets
         )
-        return pd.DataFrame([row for fusion in fusions for row in fusion.rows(transfers, self.initial_weights)])
+        return [row for fusion in fusions for row in fusion.rows(transfers, self.initial_weights)]

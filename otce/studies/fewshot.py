@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,8 @@ from otce.models.source import Source
 from otce.progress import progress
 from otce.store.cache import Cache
 from otce.store.files import user_path
-from otce.store.identity import run_identity
+from otce.store.identity import job_identity, run_identity
+from otce.store.parts import Part
 from otce.studies.fewshot_models import FewShotModels
 from otce.studies.probes import MEASURES, MOMENTS, SOURCE_SAMPLES, Probe, watched
 from otce.training.fit import Fitter
@@ -43,19 +44,24 @@ COLUMNS = (
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class FewShotResult:
     config: FinetuneConfig
+    episodes: pd.DataFrame
     sizes: dict[str, int]
     notes: list[str]
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    source_folders: dict[str, Path] = field(default_factory=dict)
     # Backbone to method to what the probe saw at each moment of the first episode.
-    first_episode: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    first_episode: dict[str, dict[str, dict[str, Any]]]
 
-    @property
-    def episodes(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows, columns=list(COLUMNS))
+
+def episodes_table(part: Part) -> pd.DataFrame:
+    return pd.DataFrame(part.rows, columns=list(COLUMNS))
+
+
+def analyse_fewshot(config: FinetuneConfig, part: Part) -> FewShotResult:
+    sizes, notes, pictures = (part.details[key] for key in ("sizes", "notes", "first_episode"))
+    pictures = {backbone: looks for backbone, looks in pictures.items() if backbone in part.measured}
+    return FewShotResult(config, episodes_table(part), sizes, notes, pictures)
 
 
 def _accuracy(scores: Tensor, labels: Tensor) -> float:
@@ -79,10 +85,14 @@ class FewShotStudy:
         self.source_sample = self.images.sample(SOURCE_SAMPLES, config.seed)
         # The last look at an untouched source, which every recipe of that episode shares.
         self._before: tuple[Any, dict[str, Any]] = None, {}
-        self.identity = run_identity(config, self.images.key, self.images.classes, target.key, target.classes)
+        self.whole = run_identity(config, self.images.key, self.images.classes, target.key, target.classes)
+        self.identity = job_identity(config, self.whole)
 
-    def run(self, logger: Logger | None, save: Callable[[FewShotResult], None]) -> FewShotResult:
-        """`save` is called after each episode that was not yet cached."""
+    def run(self) -> FewShotResult:
+        return analyse_fewshot(self.config, self.measure(None, lambda _: None)[0])
+
+    def measure(self, logger: Logger | None, save: Callable[[Part], None]) -> tuple[Part, dict[str, Path]]:
+        """This job's episodes, and its sources' folders. `save` is called after each newly computed episode."""
         config, target = self.config, self.episodes
         sizes = {
             "source_images": len(self.images),
@@ -95,21 +105,24 @@ class FewShotStudy:
             if target.left_out
             else []
         )
-        result = FewShotResult(config, sizes, notes)
+        backbones, numbers = list(filter(config.methods_of, config.backbones)), range(config.episodes.count)
+        plan = {name: [number for number in numbers for _ in config.methods_of(name)] for name in backbones}
+        part, folders = Part("fewshot", self.whole, plan, {"sizes": sizes, "notes": notes, "first_episode": {}}), {}
         for note in notes:
             log.warning(note)
         models = FewShotModels(self.images, self.preprocessing, config, self.cache, Fitter(config.trainer, logger))
-        for backbone in filter(config.methods_of, config.backbones):
-            log.info("%s: %d episodes of %s", backbone, config.episodes.count, ", ".join(config.methods_of(backbone)))
-            for computed in self._run_backbone(backbone, models, result):
+        for backbone in backbones:
+            source, source_key, folders[backbone] = models.source(backbone)
+            for computed in self._run_backbone(source, source_key, models, part):
                 if computed:
-                    save(result)
-        return result
+                    save(part)
+        return part, folders
 
-    def _run_backbone(self, backbone: str, models: FewShotModels, result: FewShotResult) -> Iterator[bool]:
+    def _run_backbone(self, source: Source, source_key: str, models: FewShotModels, part: Part) -> Iterator[bool]:
         """Adds one episode's rows at a time, and yields whether any was new."""
-        config = self.config
-        source, source_key, result.source_folders[backbone] = models.source(backbone)
+        config, backbone = self.config, source.architecture
+        numbers = range(config.shard, config.episodes.count, config.shards)
+        log.info("%s: %d episodes of %s", backbone, len(numbers), ", ".join(config.methods_of(backbone)))
         methods: dict[str, tuple[Any, Callable[[Episode, int], dict[str, Any]]]] = {}
         for method in config.methods_of(backbone):
             if method in config.recipes:
@@ -119,10 +132,10 @@ class FewShotStudy:
                 learner, learner_key = models.learner(method, source, source_key, self.source_episodes)
                 methods[method] = learner_key, partial(self._by_learner, learner)
 
-        with progress(f"{backbone} episodes", config.episodes.count, "episode") as bar:
-            for number in range(config.episodes.count):
+        with progress(f"{backbone} episodes", len(numbers), "episode") as bar:
+            for number in numbers:
                 episode, computed = self.episodes.draw(number), False
-                for method, (method_key, compute) in methods.items():
+                for place, (method, (method_key, compute)) in enumerate(methods.items(), number * len(methods)):
                     inputs = [method_key, episode.support.key, episode.query.key, episode.support.classes, episode.seed]
                     if (record := self.cache.read("episodes", inputs)) is None:
                         try:
@@ -132,9 +145,11 @@ class FewShotStudy:
                         self.cache.write("episodes", inputs, record)
                     looks = record.pop("looks", {})
                     seen = {f"{name}_{moment}": look[name] for moment, look in looks.items() for name in MEASURES}
-                    result.rows.append({"backbone": backbone, "episode": number, "method": method, **record, **seen})
+                    part.add(
+                        backbone, place, {"backbone": backbone, "episode": number, "method": method, **record, **seen}
+                    )
                     if looks and number == 0:
-                        result.first_episode.setdefault(backbone, {})[method] = looks
+                        part.details["first_episode"].setdefault(backbone, {})[method] = looks
                 bar.update()
                 yield computed
 

@@ -1,6 +1,7 @@
 """Finetunes a source on one's own folder: selected on validation images, and judged on test images."""
 
 import logging
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -109,13 +110,13 @@ class Finetuning:
             else tensors_digest({"zs": source.features, "ys": source.labels}),
             [self.train.key, self.validation.key, self.train.classes, self.recipes, config.seed],
         ]
-        names = [sample.path.relative_to(target.folder).as_posix() for sample in flatten(target.test)[0]]
+        names = [Path(os.path.relpath(sample.path, target.folder)).as_posix() for sample in flatten(target.test)[0]]
         self.test_names, self.identity = names, run_identity(config, self.inputs, self.test.key, digest(names))
 
     def _source_images(self) -> LabelledImages | None:
         if self.config.source_images is None:
             return None
-        given = load_source_images(user_path(self.config.source_images).absolute(), self.cache)
+        given = load_source_images("source_images", user_path(self.config.source_images).absolute(), self.cache)
         kept = unseen(given, fingerprints_of(self.target.validation, self.target.test))
         if copies := len(flatten(given)[0]) - len(flatten(kept)[0]):
             self.notes.append(f"Left out {copies} source images that are copies of the target's held-out images.")

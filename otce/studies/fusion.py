@@ -40,7 +40,7 @@ class Fusion:
         self.sources = [source for source in sources if source.name != target.name]
         self.target, self.config = target, config
         self.tasks = [task for task in tasks if not task.auxiliary][: config.fusion.tasks]
-        self.name, self.fitter = f"for {target.name}", Fitter(config.trainer)
+        self.name, self.fitter = f"for {target.name}", Fitter(replace(config.trainer, devices=1))
 
     @cached_property
     def features(self) -> list[list[Tensor]]:
@@ -106,5 +106,5 @@ class Fusion:
         training = replace(config.pretrain, epochs=config.fusion.target_alone_epochs, saved_samples=2)
         model = pretrain_source(images.train, config.backbone, training, task.seed, self.fitter, self.target.name)
         samples, labels = flatten(images.test)
-        features = extract_features(model, samples, config.trainer, f"embed {self.target.name}")
+        features = extract_features(model.extractor, samples, config.trainer, f"embed {self.target.name}")
         return [evaluated(Head.of(model.head), features, torch.tensor(labels), self.name)["accuracy"]]

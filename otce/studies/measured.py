@@ -23,21 +23,23 @@ class Measurer:
     def each(
         self, stage: str, keys: Sequence[Any], compute: Callable[[list[int]], Sequence[Any]], at_once: int = 1
     ) -> list[Measured]:
-        """One result for each key. `compute` gets up to `at_once` indices of those that the cache lacks."""
+        """One result for each key. `compute` gets up to `at_once` indices, of which the cache lacks some."""
         records = [self.cache.read("transfers", [stage, key]) for key in keys]
-        missing = [index for index, record in enumerate(records) if record is None]
-        with progress(f"{stage} {self.name}", len(missing), "task") as bar:
-            for chosen in _chunks(missing, at_once):
+        # Whole chunks, so that a run that was killed within one rounds as an unbroken run does.
+        chunks = [chunk for chunk in _chunks(len(keys), at_once) if any(records[index] is None for index in chunk)]
+        with progress(f"{stage} {self.name}", sum(map(len, chunks)), "task") as bar:
+            for chosen in chunks:
                 before = self.stopwatch.seconds[stage]
                 with self.stopwatch.stage(stage):
                     values = compute(chosen)
                 seconds = (self.stopwatch.seconds[stage] - before) / len(chosen)
                 for index, value in zip(chosen, values, strict=True):
-                    records[index] = [value, seconds]
-                    self.cache.write("transfers", [stage, keys[index]], records[index])
+                    if records[index] is None:
+                        records[index] = [value, seconds]
+                        self.cache.write("transfers", [stage, keys[index]], records[index])
                 bar.update(len(chosen))
         return [Measured(*record) for record in records]
 
 
-def _chunks(indices: list[int], size: int) -> Iterator[list[int]]:
-    return (indices[start : start + size] for start in range(0, len(indices), size))
+def _chunks(count: int, size: int) -> Iterator[list[int]]:
+    return (list(range(count)[start : start + size]) for start in range(0, count, size))

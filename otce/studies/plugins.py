@@ -7,6 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -27,24 +28,36 @@ class Metric:
         return self.function is f_otce
 
     def score(self, inputs: MetricInputs, where: str) -> float:
+        if (value := self.score_if_defined(inputs, where)) is None:
+            raise InputError(f"metric {self.name} gave None on {where}: a study needs a score for every transfer")
+        return value
+
+    def score_if_defined(self, inputs: MetricInputs, where: str) -> float | None:
         if not needs_source_data(self.function):
             inputs = replace(inputs, source_features=None, source_labels=None, differences=None)
         try:
             # A copy, so that a metric that works in place cannot change another's result.
-            value = float(self.function(copy.deepcopy(inputs)))
+            given = self.function(copy.deepcopy(inputs))
+            value = None if given is None else float(given)
         except Exception as error:
             frame = inspect.trace()[-1]
             place = f"{frame.filename}:{frame.lineno}"
             raise InputError(
                 f"metric {self.name} failed on {where}: {type(error).__name__}: {error} ({place})"
             ) from error
-        if not math.isfinite(value):
+        if value is not None and not math.isfinite(value):
             raise InputError(f"metric {self.name} gave {value} on {where}: a score must be finite")
         return value
 
 
 def load_metrics(paths: dict[str, str | None]) -> list[Metric]:
     return [_load(name, path) for name, path in paths.items() if path is not None]
+
+
+@cache
+def own_code_key() -> str:
+    """Changes when this package's code does."""
+    return _load("f_otce", "otce.metrics.plugin.f_otce").key
 
 
 def _load(name: str, path: str) -> Metric:

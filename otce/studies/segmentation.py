@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from otce.config.checks import require
 from otce.config.study import StudyConfig
-from otce.data.folders import chosen
+from otce.data.names import chosen
 from otce.data.sequences import VideoSequence, load_sequences
 from otce.metrics.fitted import OTCE
 from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
@@ -24,8 +24,9 @@ from otce.models.source import WEIGHTS
 from otce.models.weights import serialised
 from otce.store.cache import Cache
 from otce.store.files import user_path
-from otce.store.identity import run_identity
+from otce.store.identity import job_identity, run_identity
 from otce.store.keys import derive_seed
+from otce.store.parts import Part
 from otce.studies.measured import Measurer
 from otce.studies.plugins import load_metrics
 from otce.studies.segmentation_transfers import SegmenterTransfer
@@ -67,31 +68,29 @@ class SegmentationStudy:
             self.sequences = load_sequences(config.data, self.settings)
         self.sources = chosen("source_domain", config.source_domain, [one.name for one in self.sequences])
         contents = [[one.name, one.train.key, one.test.key] for one in self.sequences]
-        self.identity = run_identity(config, contents, [metric.key for metric in self.metrics])
+        self.whole = run_identity(config, contents, [metric.key for metric in self.metrics])
+        self.identity = job_identity(config, self.whole)
 
     def run(self, logger: Logger | None = None) -> SegmentationResult:
-        config, fitter, rows = self.config, Fitter(self.config.trainer, logger), []
-        seconds = []
+        return analyse_segmentation(self.config, self.measure(logger)[0])
+
+    def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
+        config, fitter = self.config, Fitter(self.config.trainer, logger)
+        frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
+        details = {"frames": frames, "metrics": [metric.name for metric in self.metrics]}
+        part = Part("segmentation", self.whole, {name: [] for name in frames}, details)
         for source in (one for one in self.sequences if one.name in self.sources):
             for width in self.settings.widths:
                 log.info("Source %s, width %d", source.name, width)
                 model, key = self.segmenter(source, width, fitter)
                 for target in (one for one in self.sequences if one is not source):
                     measurer = Measurer(self.cache, self.stopwatch, f"{source.name} to {target.name}")
-                    found, took = SegmenterTransfer(model, source, target, config, fitter).row(
-                        key, self.metrics, measurer
-                    )
-                    seconds.append(took)
+                    found = SegmenterTransfer(model, source, target, config, fitter).row(key, self.metrics, measurer)
                     names = {"source": source.name, "width": width, "target": target.name}
-                    rows.append({"setting": "segmentation", "seed": config.seed, **names, **found})
-        transfers, metrics = pd.DataFrame(rows), ["otce", *(metric.name for metric in self.metrics)]
-        fixed = OTCE().predict(transfers["domain_difference"], transfers["task_difference"]) if rows[1:] else [0.0]
-        transfers.insert(len(transfers.columns) - len(self.metrics), "otce", list(map(float, fixed)))
-        frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
-        medians = {metric: statistics.median(took[metric] for took in seconds) for metric in metrics}
-        return SegmentationResult(
-            config, transfers, metrics, _correlations(transfers, metrics, config.seed), frames, medians
-        )
+                    row = {"setting": "segmentation", "seed": config.seed, **names, **found}
+                    part.add(source.name, len(part.plan[source.name]), row)
+                    part.plan[source.name].append(0)
+        return part, {}
 
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
         settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)
@@ -106,6 +105,16 @@ class SegmentationStudy:
         model = Segmenter(width, settings.classes)
         model.load_state_dict(load_file(entry.path / WEIGHTS))
         return model, entry.checksums[WEIGHTS]
+
+
+def analyse_segmentation(config: StudyConfig, part: Part) -> SegmentationResult:
+    transfers = pd.DataFrame(part.rows).astype({"predicted_accuracy": float})
+    seconds, metrics = transfers.pop("seconds"), ["otce", *part.details["metrics"], "predicted_accuracy"]
+    fixed = OTCE().predict(transfers["domain_difference"], transfers["task_difference"]) if len(seconds) > 1 else [0.0]
+    transfers.insert(len(transfers.columns) - len(metrics) + 1, "otce", list(map(float, fixed)))
+    medians = {metric: statistics.median(took[metric] for took in seconds) for metric in metrics}
+    found = _correlations(transfers, metrics, config.seed)
+    return SegmentationResult(config, transfers, metrics, found, part.details["frames"], medians)
 
 
 def _correlations(transfers: pd.DataFrame, metrics: list[str], seed: int) -> pd.DataFrame:

@@ -17,7 +17,8 @@ from otce.models.runtime import find_device
 from otce.models.segmenter import Segmenter, enlarged
 from otce.store.keys import derive_seed
 from otce.studies.measured import Measured, Measurer
-from otce.studies.plugins import Metric
+from otce.studies.plugins import Metric, own_code_key
+from otce.studies.predicted import probe_columns
 from otce.studies.transfers import TRANSPORT_COLUMNS
 from otce.training.fit import Fitter
 from otce.training.heads import HeadTask, retrain_heads
@@ -45,10 +46,8 @@ class SegmenterTransfer:
         self.source, self.train = (sequence.train.spread(self.settings.frames) for sequence in (source, target))
         self.seed = derive_seed(config.seed, "pixels", target.name)
 
-    def row(
-        self, model_key: str, metrics: Sequence[Metric], measurer: Measurer
-    ) -> tuple[dict[str, Any], dict[str, float]]:
-        """The transfer's measures, and each score's seconds."""
+    def row(self, model_key: str, metrics: Sequence[Metric], measurer: Measurer) -> dict[str, Any]:
+        """The transfer's measures, with each score's `seconds`."""
 
         def measure(stage: str, key: Any, compute: Any) -> Measured:
             def computed(_chosen: list[int]) -> list[Any]:
@@ -67,7 +66,8 @@ class SegmenterTransfer:
                 f"score {one.name}", [key, one.key], partial(self._score, one, found, measurer.name)
             )
             seconds[one.name] = took + solving * one.reads_plan
-        return row, {"otce": solving, **seconds}
+        row["predicted_accuracy"], probing = measure("probes", [self.settings.pixels, own_code_key()], self._predicted)
+        return row | {"seconds": {"otce": solving, "predicted_accuracy": probing, **seconds}}
 
     def _maps(self, frames: Frames) -> Iterator[tuple[Tensor, Tensor]]:
         """A few frames' features on the CPU, and their masks."""
@@ -83,12 +83,17 @@ class SegmenterTransfer:
         sides = self.source, self.train
         return [torch.cat([enlarged(maps, masks.shape[1:]) for maps, masks in self._maps(side)]) for side in sides]
 
-    def pixels(self, side: int, most: int) -> tuple[Tensor, Tensor]:
+    def pixels(self, side: int, most: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The features, classes and frames of a sample."""
         masks = (self.source, self.train)[side].masks
         places = (masks != VOID).nonzero()
         order = torch.randperm(len(places), generator=torch.Generator().manual_seed(self.seed))
         frame, y, x = places[order[:most]].T
-        return self.features[side][frame, :, y, x], masks[frame, y, x].long()
+        return self.features[side][frame, :, y, x], masks[frame, y, x].long(), frame
+
+    def _predicted(self) -> float | None:
+        features, labels, frames = self.pixels(1, self.settings.pixels)
+        return probe_columns(features, labels, frames.unique(return_inverse=True)[1])["probe_accuracy"]
 
     def _differences(self) -> dict[str, float]:
         zs, zt = map(self.model.head, self.features)
@@ -99,13 +104,13 @@ class SegmenterTransfer:
         return dict(zip(TRANSPORT_COLUMNS, map(float, found), strict=True))
 
     def _score(self, metric: Metric, found: Differences, name: str) -> float:
-        (zs, ys), (zt, yt) = (self.pixels(side, self.settings.pixels) for side in (0, 1))
+        (zs, ys, _), (zt, yt, _) = (self.pixels(side, self.settings.pixels) for side in (0, 1))
         ys, yt = (labels.unique(return_inverse=True)[1] for labels in (ys, yt))
         probabilities = self.model.head(zt[..., None, None]).flatten(1).softmax(1)
         return metric.score(MetricInputs(zt, yt, probabilities, zs, ys, found, self.config.solver), name)
 
     def _accuracies(self) -> dict[str, float]:
-        (features, labels), classes = self.pixels(1, _HEAD_PIXELS), self.settings.classes
+        (features, labels, _), classes = self.pixels(1, _HEAD_PIXELS), self.settings.classes
         task = HeadTask(torch.arange(len(labels)), labels, classes, self.seed)
         (head,) = retrain_heads(features, [task], self.config.head, Fitter(self.fitter.config))
         confusion = torch.zeros(classes**2, dtype=torch.int64)

@@ -8,6 +8,8 @@ import pandas as pd
 from otce.metrics.fitted import OTCE
 
 BEST_ON_AUXILIARY, RANDOM = "best on auxiliary", "random"
+# Already accuracies, so they need no line to calibrate them.
+FITTED = ("otce", "predicted_accuracy")
 
 
 def selection_table(transfers: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
@@ -33,7 +35,7 @@ def selection_table(transfers: pd.DataFrame, metrics: Sequence[str]) -> pd.DataF
 def _scores(transfers: pd.DataFrame, metrics: Sequence[str]) -> dict[tuple[str, bool], "pd.Series[float]"]:
     """By method, and by whether it has seen the auxiliary tasks' accuracies."""
     known = transfers[transfers["auxiliary"]]
-    scores = {(metric, metric == "otce" and not known.empty): transfers[metric] for metric in metrics}
+    scores = {(metric, metric in FITTED and not known.empty): transfers[metric].fillna(0) for metric in metrics}
     if known.empty:
         # The table's fixed weights are standardised within each source, which would hide how the sources differ.
         scores["otce", False] = pd.concat(
@@ -42,7 +44,11 @@ def _scores(transfers: pd.DataFrame, metrics: Sequence[str]) -> dict[tuple[str, 
             if len(rows) > 1
         )
     else:
-        scores |= {(metric, True): _calibrated(transfers, metric) for metric in metrics if metric != "otce"}
+        scores |= {
+            (metric, True): _calibrated(transfers, metric)
+            for metric in metrics
+            if metric not in (*FITTED, "probe_accuracy")
+        }
         means = transfers["accuracy"].where(transfers["auxiliary"]).groupby([transfers["source"], transfers["target"]])
         scores[BEST_ON_AUXILIARY, True] = means.transform("mean").fillna(0)
     return scores | {(RANDOM, False): pd.Series(0.0, transfers.index)}

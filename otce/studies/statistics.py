@@ -71,6 +71,10 @@ def varies(values: Floats) -> bool:
     return bool(np.ptp(values) > 1e-12 * np.abs(values).max())
 
 
+def pearson(score: Floats, accuracy: Floats) -> float:
+    return float(np.corrcoef(score, accuracy)[0, 1]) if varies(score) and varies(accuracy) else np.nan
+
+
 def correlations(score: Floats, accuracy: Floats, counts: Floats) -> dict[str, float]:
     """Each statistic with its interval over the `resamples`, or NaN where it is undefined."""
     found = {f"{name}{part}": np.nan for name in STATISTICS for part in ("", "_low", "_high")} | {"p_value": np.nan}
@@ -92,7 +96,7 @@ def resampled_correlations(x: Floats, y: Floats, counts: Floats) -> dict[str, Fl
     def pairs(agreement: Floats) -> Floats:
         return ((counts @ agreement) * counts).sum(1)
 
-    def pearson(left: Floats, right: Floats) -> Floats:
+    def weighted_pearson(left: Floats, right: Floats) -> Floats:
         left, right = (values - (counts * values).sum(1, keepdims=True) / len(x) for values in (left, right))
         return (counts * left * right).sum(1) / np.sqrt((counts * left**2).sum(1) * (counts * right**2).sum(1))
 
@@ -101,7 +105,7 @@ def resampled_correlations(x: Floats, y: Floats, counts: Floats) -> dict[str, Fl
         # A resample without two different values on each side has no correlation.
         defined = np.isfinite(kendall)
         return {
-            "pearson": np.where(defined, pearson(x, y), np.nan),
-            "spearman": pearson(x_ranks, y_ranks),
+            "pearson": np.where(defined, weighted_pearson(x, y), np.nan),
+            "spearman": weighted_pearson(x_ranks, y_ranks),
             "kendall": kendall,
         }

@@ -11,15 +11,17 @@ from torch import Tensor
 
 from otce.config.recipe import NewHeadConfig, RecipeConfig
 from otce.config.study import StudyConfig
-from otce.data.domains import ClassSamples, Domain, content
+from otce.data.domains import ClassSamples, Domain, content, flatten
 from otce.data.labelled import LabelledImages
 from otce.data.tasks import Task
 from otce.errors import ConvergenceError, InputError
 from otce.metrics.differences import Differences, differences
 from otce.metrics.plugin import MetricInputs
-from otce.models.features import Embedded
+from otce.models.feature_cache import Embedded
 from otce.studies.measured import Measured, Measurer
-from otce.studies.plugins import Metric
+from otce.studies.noise import noise_draws
+from otce.studies.plugins import Metric, own_code_key
+from otce.studies.predicted import probe_columns
 from otce.studies.sources import CachedSource
 from otce.training.fit import Fitter
 from otce.training.heads import Head, HeadTask, retrain_heads
@@ -71,8 +73,8 @@ class Transfers:
         resize = self.source.model.preprocessing.resized
         return [LabelledImages.of(side, resize) for side in (self.target.train, self.target.test)]
 
-    def rows(self, metrics: Sequence[Metric]) -> tuple[list[dict[str, Any]], list[dict[str, float]]]:
-        """Each transfer's row of the table, and the seconds that its parts took."""
+    def rows(self, metrics: Sequence[Metric]) -> list[dict[str, Any]]:
+        """Each transfer's measures, with the `seconds` that they took."""
         config, source = self.config, self.source
         subsets = [self.target.subset(task.classes) for task in self.tasks]
         model_keys = [[source.model_key, content(subset.train)] for subset in subsets]
@@ -89,6 +91,7 @@ class Transfers:
             transport = measure("transport", data_keys, self._differences, _SOLVED_AT_ONCE)
         except ConvergenceError as error:
             raise ConvergenceError(f"{self.name}: {error}") from None
+        probes = measure("probes", [[*key, own_code_key()] for key in model_keys], self._probes)
         scores = {}
         for metric in metrics:
             keys = [[*key, metric.key] for key in data_keys]
@@ -98,7 +101,7 @@ class Transfers:
             if finetunes
             else measure("heads", accuracy_keys, self._retrained, _HEADS_AT_ONCE)
         )
-        rows, seconds = [], []
+        rows = []
         for index, task in enumerate(self.tasks):
             rows.append(
                 {
@@ -114,19 +117,28 @@ class Transfers:
                     "test_samples": len(self.test[index][0]),
                     **accuracies[index].value,
                     **transport[index].value,
+                    **probes[index].value,
                     **{name: found[index].value for name, found in scores.items()},
                 }
             )
             solving = transport[index].seconds
-            seconds.append(
-                {
-                    "embedding": rows[-1].pop("embedding_seconds"),
-                    "accuracy": accuracies[index].seconds,
-                    "otce": solving,
-                    **{one.name: scores[one.name][index].seconds + solving * one.reads_plan for one in metrics},
-                }
-            )
-        return rows, seconds
+            rows[-1]["seconds"] = {
+                "embedding": rows[-1].pop("embedding_seconds"),
+                "accuracy": accuracies[index].seconds,
+                "otce": solving,
+                "predicted_accuracy": probes[index].seconds + solving * (config.tasks.auxiliary_fraction > 0),
+                **{one.name: scores[one.name][index].seconds + solving * one.reads_plan for one in metrics},
+            }
+        return rows
+
+    def _probes(self, chosen: list[int]) -> list[dict[str, float | None]]:
+        rows, labels = self.train[chosen[0]]
+        return [probe_columns(self.embedded.features[rows], labels, None)]
+
+    def _judged(self, head: Head, features: Tensor, index: int, phase: str) -> dict[str, Any]:
+        labels, (samples, _) = self.test[index][1], flatten(self.target.subset(self.tasks[index].classes).test)
+        noise = noise_draws(head.logits(features).argmax(1) == labels, labels, [one.fingerprint for one in samples])
+        return evaluated(head, features, labels, self.name, phase) | {"noise": noise}
 
     def _differences(self, chosen: list[int]) -> list[dict[str, float]]:
         model, (features, seconds) = self.source.model, self.embedded
@@ -154,7 +166,7 @@ class Transfers:
         ]
         heads = retrain_heads(self.embedded.features, tasks, self.config.head, self.source.fitter, f"heads {self.name}")
         return [
-            evaluated(head, self.test_features[self.test[index][0]], self.test[index][1], self.name)
+            self._judged(head, self.test_features[self.test[index][0]], index, "head")
             for index, head in zip(chosen, heads, strict=True)
         ]
 
@@ -170,4 +182,4 @@ class Transfers:
         fitter = fitter if task.index == 0 else Fitter(fitter.config)
         transfer = Transfer(self.source.model, None, train, recipe, task.seed, fitter, self.name)
         head = Head.of(transfer.finetune().head)
-        return [evaluated(head, transfer.features(test), test.labels, self.name, "finetune")]
+        return [self._judged(head, transfer.features(test), index, "finetune")]

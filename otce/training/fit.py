@@ -1,62 +1,32 @@
-"""Runs a Lightning module on one device, with a progress bar and a training curve."""
+"""Runs a Lightning module."""
 
 import logging
 import math
+import os
 import signal
+import sys
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
-from torch import Tensor
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from otce.config.study import TrainerConfig
 from otce.errors import InputError
 from otce.models.runtime import find_device
-from otce.progress import progress
+from otce.store.files import read_json
+from otce.training.checkpoint import Checkpoint
+from otce.training.monitor import Curve, Monitor, log_point
 
 _CURVE_POINTS = 20
-
-# For each stretch of training: its last `step`, and the mean of each value that the steps return.
-Curve = list[dict[str, float]]
-
-
-class _Monitor(Callback):
-    def __init__(self, name: str, bar: Any, period: int, steps: int) -> None:
-        self.name, self.bar, self.period, self.steps, self.done = name, bar, period, steps, 0
-        self.recent: dict[str, list[Tensor]] = defaultdict(list)
-        self.curve: Curve = []
-
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
-    ) -> None:
-        for key, value in outputs.items():
-            self.recent[key].append(value.detach())
-        self.done += 1
-        self.bar.update()
-        if self.done % self.period == 0 or self.done == self.steps:
-            self._record(trainer)
-
-    def _record(self, trainer: Trainer) -> None:
-        # An error is a bound, so its worst case is kept.
-        point = {
-            key: float((torch.max if key.endswith("error") else torch.mean)(torch.stack(values)))
-            for key, values in self.recent.items()
-        }
-        if not math.isfinite(point["loss"]):
-            raise InputError(f"{self.name} diverged: lower its learning_rate")
-        self.recent.clear()
-        self.curve.append({"step": self.done, **point})
-        self.bar.set_postfix(loss=f"{point['loss']:.3f}", refresh=False)
-        if trainer.logger:
-            trainer.logger.log_metrics({f"{key}/{self.name}": value for key, value in point.items()}, step=self.done)
 
 
 @contextmanager
@@ -80,34 +50,65 @@ class Fitter:
 
     def fit(self, module: LightningModule, batches: Any, epochs: int, name: str) -> None:
         """Train on `batches`, which has a length and is read once an epoch."""
-        self._fit(module, batches, epochs, name, len(batches), [])
+        self._fit(module, batches, Monitor(name, len(batches), epochs * len(batches)), [], max_epochs=epochs)
 
     def fit_steps(self, module: LightningModule, batches: Any, name: str, callbacks: Sequence[Callback] = ()) -> Curve:
         """Train on each of `batches` once."""
-        return self._fit(module, batches, 1, name, math.ceil(len(batches) / _CURVE_POINTS), callbacks)
+        monitor = Monitor(name, math.ceil(len(batches) / _CURVE_POINTS), len(batches))
+        self._fit(module, batches, monitor, callbacks, max_epochs=1)
+        return monitor.curve
+
+    def fit_on_all_devices(
+        self, module: LightningModule, epochs: int, batches: int, name: str, folder: Path | None
+    ) -> None:
+        """The module makes each epoch's loader for its rank. The fit goes on from any checkpoint in `folder`."""
+        checkpoints = [Checkpoint(folder)] if folder else []
+        start = checkpoints[0].latest() if checkpoints else None
+        options: dict[str, Any] = {"max_epochs": epochs, "reload_dataloaders_every_n_epochs": 1}
+        if self.config.devices == 1:
+            self._fit(module, None, Monitor(name, batches, epochs * batches), checkpoints, start, **options)
+            return
+        # The ranks share one machine, so they need no other network.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        # Spawned ranks run only the fit, where plain DDP would run the whole command again in each.
+        options |= {"devices": self.config.devices, "strategy": "ddp_spawn", "use_distributed_sampler": False}
+        options["sync_batchnorm"] = find_device(self.config).type == "cuda"
+        with TemporaryDirectory() as scratch:
+            monitor = Monitor(name, batches, epochs * batches, outbox := Path(scratch, "curve.json"))
+            try:
+                Fitter(self.config)._fit(module, None, monitor, checkpoints, start, **options)
+            except ProcessRaisedException as error:
+                raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
+            for point in read_json(outbox):
+                log_point(self.logger, name, point)
+        if self.logger:
+            self.logger.save()
 
     def _fit(
-        self, module: LightningModule, batches: Any, epochs: int, name: str, period: int, callbacks: Sequence[Callback]
-    ) -> Curve:
-        with _quiet_lightning(), progress(name, epochs * len(batches), "step") as bar:
-            monitor = _Monitor(name, bar, period, epochs * len(batches))
+        self,
+        module: LightningModule,
+        batches: Any,
+        monitor: Monitor,
+        callbacks: Sequence[Callback],
+        start: Path | None = None,
+        **options: Any,
+    ) -> None:
+        with _quiet_lightning(), closing(monitor):
             trainer = Trainer(
                 accelerator=find_device(self.config).type,
-                devices=1,
                 # Named, or Lightning would take a Slurm allocation for a distributed run.
                 plugins=[LightningEnvironment()],
-                max_epochs=epochs,
                 logger=self.logger or False,
                 callbacks=[monitor, *callbacks],
                 enable_checkpointing=False,
                 enable_model_summary=False,
                 enable_progress_bar=False,
+                **{"devices": 1} | options,
             )
             try:
                 # Lightning leaves the mode as it finds it.
-                trainer.fit(module.train(), batches)
+                trainer.fit(module.train(), batches, ckpt_path=start)
             except SIGTERMException:
                 # Its own exit status is 0, which a scheduler takes for success.
                 raise SystemExit(128 + signal.SIGTERM) from None
         module.eval()
-        return monitor.curve

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from otce.config.recipe import RecipeConfig
 from otce.config.solver import SolverConfig
 from otce.config.study import HeadConfig
-from otce.metrics.coupling import label_coupling
+from otce.metrics.coupling import label_flow
 from otce.metrics.moments import class_means
 from otce.training.finetune import unit_spread
 from otce.training.fit import Fitter
@@ -57,6 +57,6 @@ def _matched_source_means(zs: Tensor, ys: Tensor, zt: Tensor, yt: Tensor, recipe
     """For each target class, the standardised source class means, weighted as the plan matches them to it."""
     if recipe.transport.relative:
         zs, zt = unit_spread(zs), unit_spread(zt)
-    coupling = label_coupling(zs, ys, zt, yt, SolverConfig(recipe.transport.epsilon_at(1))).float()
+    coupling = label_flow(zs, ys, zt, yt, SolverConfig(recipe.transport.epsilon_at(1))).between_groups.float()
     mean, scale = standardisation(zs)
     return (coupling / coupling.sum(0)).T @ class_means((zs - mean) * scale, ys)

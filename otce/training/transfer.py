@@ -18,7 +18,8 @@ from otce.models.source import Source
 from otce.store.keys import derive_seed
 from otce.training.batches import PairedBatches, Side
 from otce.training.finetune import FinetuneModule, OTCEStageModule
-from otce.training.fit import Curve, Fitter
+from otce.training.fit import Fitter
+from otce.training.monitor import Curve
 from otce.training.new_head import ScaledHead, fitted_head
 from otce.training.selection import BestOnValidation
 

@@ -1,0 +1,157 @@
+"""Fits the constants of `predicted_accuracy`, and tries the other designs: python -m benchmarks.calibration ~/data"""
+
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+import otce
+from benchmarks.development import BALANCED_TEST, OWN_SPLITS, Transfer, development_transfers
+from otce.metrics import discriminant, prediction, probe
+from otce.metrics.inputs import labelled_rows
+from otce.metrics.prediction import Prediction, terms, to_angle, variance_terms
+from otce.metrics.probe import Probe
+from otce.studies.predicted import Prior, posterior
+from otce.studies.statistics import Floats
+
+# The spread of a ResNet's features, at which the paper's epsilon gives a nearly exact plan.
+_SPREAD = 20.0
+
+
+def _probes(transfers: list[Transfer]) -> list[Probe]:
+    clouds = (labelled_rows(("zt", "yt"), one.features, one.labels) for one in transfers)
+    return [
+        probe.run_probe(cloud, None, one.setting == BALANCED_TEST) for cloud, one in zip(clouds, transfers, strict=True)
+    ]
+
+
+def _table(transfers: list[Transfer]) -> pd.DataFrame:
+    def row(one: Transfer, found: Probe) -> dict[str, Any]:
+        values = one._asdict() | {"probe": found, "rows": len(one.labels)}
+        if one.source:
+            scale = _SPREAD / float(one.features.var(0).sum().sqrt())
+            domain, task, _ = otce.differences(one.source[0] * scale, one.source[1], one.features * scale, one.labels)
+            values |= {"domain_difference": float(domain) / scale**2, "task_difference": float(task)}
+            values["relative_domain"] = math.log(domain / _SPREAD**2)
+        return values
+
+    return pd.DataFrame(map(row, transfers, _probes(transfers)))
+
+
+def _fit(design: Floats, table: pd.DataFrame) -> Floats:
+    """Logistic regression, in which a small transfer counts less."""
+    weights, fitted = 1 / (1 / table["rows"] + 1 / table["test_samples"] + 0.004).to_numpy(), np.zeros(design.shape[1])
+    for _ in range(20):
+        predicted = special.expit(design @ fitted)
+        curvature = (design.T * weights * predicted * (1 - predicted)) @ design
+        fitted += np.linalg.solve(curvature, design.T @ (weights * (table["accuracy"].to_numpy() - predicted)))
+    return fitted
+
+
+def _across_data(design: Floats, table: pd.DataFrame) -> Floats:
+    """Each data set's predictions, from a fit on the others."""
+    predicted = np.empty(len(table))
+    for name in table["data"].unique():
+        held = (table["data"] == name).to_numpy()
+        predicted[held] = special.expit(design[held] @ _fit(design[~held], table[~held]))
+    return predicted
+
+
+def _show(name: str, design: Floats, table: pd.DataFrame) -> None:
+    errors = 100 * (_across_data(design, table) - table["accuracy"]).abs()
+    print(f"{name:52} {errors.mean():.2f}  {errors[table['rows'] >= 100].mean():.2f}")
+
+
+def _compare_designs(transfers: list[Transfer], table: pd.DataFrame) -> None:
+    design, sourced = np.array(list(map(terms, table["probe"]))), table["task_difference"].notna().to_numpy()
+    print(f"Mean absolute error in points on {len(table)} transfers, and on those of 100 rows or more")
+    _show("as shipped", design, table)
+    _show("without the nearest row", design[:, [0, 1, 3]], table)
+    _show("without the handicap", design[:, :3], table)
+    for module, name in ((discriminant, "RIDGE"), (probe, "BANDWIDTH")):
+        for factor in (0.3, 3.0):
+            with patch.object(module, name, np.multiply(getattr(module, name), factor)):
+                _show(f"{name} times {factor}", np.array(list(map(terms, _probes(transfers)))), table)
+    _show(f"as shipped, on the {sourced.sum()} with source data", design[sourced], table[sourced])
+    for added in (["relative_domain"], ["task_difference"], ["relative_domain", "task_difference"]):
+        _show(f"  with {' and '.join(added)}", np.column_stack((design, table[added]))[sourced], table[sourced])
+
+
+def _fit_probes(table: pd.DataFrame) -> dict[str, Any]:
+    design = np.array(list(map(terms, table["probe"])))
+    predicted = _across_data(design, table)
+    parts = np.array(list(map(variance_terms, table["probe"], predicted)))
+    errors, testing = to_angle(predicted) - to_angle(table["accuracy"]), 1 / (4 * table["test_samples"])
+
+    def deviation(logs: Floats) -> Floats:
+        return np.sqrt(parts @ np.exp(logs) + testing)
+
+    # Each range of sizes counts alike, or the many small transfers would decide for the large ones.
+    sizes = pd.cut(table["rows"], [0, 30, 100, 300, 600, 2000])
+    best = optimize.minimize(
+        lambda logs: -pd.Series(stats.norm.logpdf(errors, 0, deviation(logs)), table.index).groupby(sizes).mean().sum(),
+        np.zeros(2),
+    ).x
+    constants = {"WEIGHTS": _fit(design, table).round(3), "VARIANCE_WEIGHTS": np.exp(best).round(4)}
+    print(constants)
+    covered = errors.abs() < stats.norm.ppf(0.95) * deviation(best)
+    summary = pd.DataFrame({"covered": covered, "bias": predicted - table["accuracy"]})
+    summary["error"] = summary["bias"].abs()
+    for kinds in (table["data"], table["setting"], sizes):
+        print(summary.groupby(kinds).mean().round(3))
+    return constants
+
+
+def _studies(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """One source with two to four targets, and 3 to 40 auxiliary tasks."""
+    rng, found = np.random.default_rng(0), list(map(Prediction.of, table["probe"]))
+    table = table.assign(probe_accuracy=[one.accuracy for one in found], probe_variance=[one.variance for one in found])
+    for _, rows in table.groupby(["model", "setting"]):
+        for count in (3, 6, 10, 20, 20, 40):
+            own = rows[rows["data"].isin(rng.permutation(rows["data"].unique())[: rng.integers(2, 5)])]
+            yield own.assign(auxiliary=rng.permutation(len(own)) < count)
+
+
+def _fit_prior(table: pd.DataFrame) -> None:
+    studies = list(_studies(table))
+
+    def judged(prior: Prior, auxiliary: bool = True) -> Iterator[tuple[float, float, float]]:
+        for rows in studies:
+            centre, scale, freedom = posterior(rows if auxiliary else rows.assign(auxiliary=False), prior)
+            held, accuracy = ~rows["auxiliary"].to_numpy(), rows["accuracy"].to_numpy()
+            errors = ((to_angle(accuracy) - centre) / scale)[held]
+            density = stats.t.logpdf(errors, freedom) - np.log(scale[held])
+            missed = 100 * np.abs(np.sin(centre) ** 2 - accuracy)[held]
+            yield -density.mean(), missed.mean(), (np.abs(errors) < stats.t.ppf(0.95, freedom)).mean()
+
+    def loss(logs: Floats) -> float:
+        return float(np.mean([found[0] for found in judged(Prior(*np.exp(logs)))]))
+
+    best = Prior(*np.exp(optimize.minimize(loss, np.log(Prior()), method="L-BFGS-B", tol=1e-5).x).round(3).tolist())
+    print(best, "\nError in points, and coverage, in studies")
+    designs = {
+        "no auxiliary tasks": judged(best, auxiliary=False),
+        "auxiliary tasks, no transport terms": judged(best._replace(domain=0, task=0)),
+        "auxiliary tasks": judged(best),
+    }
+    for name, found in designs.items():
+        print(f"{name:52}", np.mean(list(found), 0)[1:].round(3))
+
+
+def main(root: Path) -> None:
+    transfers = list(development_transfers(root))
+    table = _table(transfers)
+    own = table["setting"].isin([OWN_SPLITS, BALANCED_TEST])
+    with patch.multiple(prediction, **_fit_probes(table[own])):
+        _fit_prior(table[~own])
+    _compare_designs([one for one, kept in zip(transfers, own, strict=True) if kept], table[own])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,54 @@
+"""`otce-evaluate`: rank sources for a target, or merge finished runs."""
+
+import sys
+from pathlib import Path
+
+from hydra.core.config_store import ConfigStore
+
+from otce.cli.job import running
+from otce.cli.launch import launch
+from otce.config.evaluate import EvaluateConfig
+from otce.errors import IncompleteError, listing
+from otce.store.identity import run_identity
+
+ConfigStore.instance().store("evaluate_schema", EvaluateConfig)
+
+
+def evaluate(config: EvaluateConfig) -> Path:
+    """Rank or merge, and write the exports; return their folder."""
+    # Imported here, so that --help and a config error need not wait for torch.
+    if config.runs:
+        from otce.cli.merge import merge
+
+        return merge(config)
+    return _rank(config)
+
+
+def _rank(config: EvaluateConfig) -> Path:
+    from otce.report.ranking import EXPORTS, export_ranking, ranking_rows, remarks
+    from otce.report.text import as_text
+    from otce.studies.ranking import Ranking
+
+    target: str | Path | None = config.target
+    if not (sources := config.sources):
+        from otce.studies.demo_sources import demo_target_and_sources
+
+        target, sources = demo_target_and_sources(config)
+        print(
+            "No target is given, so this ranks three small sources for rendered letters. --help says how to rank yours."
+        )
+    ranking = Ranking(target, sources, config)
+    result = ranking.run()
+    print(f"\n{as_text(ranking_rows(result, config.balanced))}\n", *remarks(result, config.balanced), sep="\n")
+    # Once a failed candidate is repaired, the same command may replace what it wrote.
+    unfinished = run_identity(config, ranking.target and ranking.target.key, list(ranking.candidates))
+    identity = unfinished if result.failures else run_identity(config, unfinished, [one.key for one in result.scores])
+    with running(config, identity, EXPORTS, unfinished) as job, job.writing() as folder:
+        export_ranking(result, config, folder)
+    if result.failures:
+        raise IncompleteError(f"the others are ranked, but these failed:{listing(result.failures)}")
+    return folder
+
+
+def main() -> None:
+    launch(evaluate, EvaluateConfig, "evaluate", sys.argv[1:])

@@ -1,0 +1,61 @@
+"""Where a job writes its exports and its training curves."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otce.cli.sweep import job_overrides, sweep_folder
+from otce.config.evaluate import EvaluateConfig
+from otce.config.finetune import FinetuneConfig
+from otce.config.study import StudyConfig
+from otce.store.files import user_path
+from otce.store.identity import without_paths
+from otce.store.output import OutputFolder
+
+if TYPE_CHECKING:
+    from lightning.pytorch.loggers import Logger
+
+Config = StudyConfig | FinetuneConfig | EvaluateConfig
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    output: OutputFolder
+    logger: "Logger | None"
+
+    def writing(self) -> AbstractContextManager[Path]:
+        return self.output.writing(asdict(self.config), job_overrides())
+
+
+def _folder(config: Config, identity: str) -> Path:
+    sweep, own = sweep_folder(), f"{config.name}-{identity[:8]}"
+    if config.output_dir:
+        return user_path(config.output_dir) / own if sweep else user_path(config.output_dir)
+    return (sweep or Path("outputs")) / own
+
+
+@contextmanager
+def running(config: Config, identity: str, exports: Sequence[str], replaces: str | None = None) -> Iterator[Job]:
+    """The output folder is checked now, before any long work. What the job exports also goes to any W&B run."""
+    output = OutputFolder(_folder(config, identity), identity, exports, replaces)
+    output.check()
+    with ExitStack() as stack:
+        tracker, logger = None, None
+        if config.logger.name == "wandb":
+            from otce.report.tracking import tracking
+
+            group = sweep.name if (sweep := sweep_folder()) else None
+            settings = without_paths(asdict(config))
+            tracker = stack.enter_context(tracking(config.logger, settings, output.path, identity, group))
+        if config.logger.name != "none" and not isinstance(config, EvaluateConfig):
+            from otce.report.curves import CurveLogger
+
+            logger = CurveLogger(output.path, tracker)
+        yield Job(config, output, logger)
+        if tracker:
+            tracker.publish(output.path)
+    if (report := output.path / "report.html").exists():
+        print(f"Report: {report}")

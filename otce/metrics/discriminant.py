@@ -1,0 +1,87 @@
+"""The margins of a regularised linear discriminant, on rows that it was not fitted on.
+
+A margin is a row's distance from the nearest wrong side, in the metric of the within-class scatter.
+Features are centred, with a mean square length of one, as a retrained head sees them.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# The ridge for each row and each class, chosen by benchmarks/calibration.py.
+RIDGE = (0.0015, 0.03)
+
+
+class _Products(NamedTuple):
+    """Under the inverse of the within-class scatter plus a ridge."""
+
+    leverage: Tensor  # each residual with itself
+    with_means: Tensor  # (rows, classes): residuals with class means
+    between_means: Tensor  # (classes, classes)
+
+
+def _fit(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor, float]:
+    """The class sizes and means, the residuals, and the ridge."""
+    sizes = torch.bincount(labels, minlength=classes).to(features.dtype)
+    means = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features) / sizes.clamp_min(1)[:, None]
+    return sizes, means, features - means[labels], RIDGE[0] * len(labels) + RIDGE[1] * classes
+
+
+def _factor(rows: Tensor, ridge: float) -> Tensor:
+    gram = rows @ rows.T
+    gram.diagonal().add_(ridge)
+    return torch.linalg.cholesky(gram)
+
+
+def _solved(factor: Tensor, right: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(factor, right, upper=False)
+
+
+def _products(residuals: Tensor, means: Tensor, ridge: float) -> _Products:
+    rows, width = residuals.shape
+    if rows >= width:
+        factor = _factor(residuals.T, ridge)
+        white, centres = _solved(factor, residuals.T), _solved(factor, means.T)
+        return _Products(white.square().sum(0), white.T @ centres, centres.T @ centres)
+    inverse = _solved(_factor(residuals, ridge), torch.eye(rows, dtype=means.dtype, device=means.device))
+    centres = inverse @ (residuals @ means.T)
+    between = (means @ means.T - centres.T @ centres) / ridge
+    return _Products(1 - ridge * inverse.square().sum(0), inverse.T @ centres, between)
+
+
+def _gaps(between: Tensor) -> Tensor:
+    """The squared distances between the class means."""
+    return (between.diagonal()[:, None] + between.diagonal() - 2 * between).clamp_min(1e-12)
+
+
+def _margins(distances: Tensor, labels: Tensor, gaps: Tensor, sizes: Tensor) -> Tensor:
+    """From the squared distances (rows, classes), up to a constant for each row."""
+    # A class that the fit lacks has a prior of zero, and is no rival.
+    freedom = max(1.0, float(sizes.sum() - sizes.count_nonzero()))
+    costs, own = distances - 2 * sizes.log() / freedom, labels[:, None]
+    return ((costs - costs.gather(1, own)) * gaps.rsqrt()[labels]).scatter_(1, own, torch.inf).amin(1)
+
+
+def leave_one_out_margins(features: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """One factorisation serves every row, by Sherman and Morrison's formula. A class's only row gets no true margin."""
+    sizes, means, residuals, ridge = _fit(features, labels, classes)
+    leverage, with_means, between = _products(residuals, means, ridge)
+    own, gaps, leverage = labels[:, None], _gaps(between), leverage[:, None]
+    # Without the row, its class mean moves away from it, and the scatter loses a rank-one term.
+    growth = (sizes / (sizes - 1).clamp_min(1))[own]
+    regained = growth / (1 - growth * leverage).clamp_min(1e-6)
+    along = leverage + with_means.gather(1, own) - with_means
+    distances = 2 * along - leverage + gaps[labels] + regained * along.square()
+    return _margins(distances.scatter_(1, own, growth * regained * leverage), labels, gaps, sizes)
+
+
+def held_out_margins(features: Tensor, labels: Tensor, classes: int, held: Tensor) -> Tensor:
+    """The margins of the rows that the mask `held` marks, under a fit on the others."""
+    sizes, means, residuals, ridge = _fit(features[~held], labels[~held], classes)
+    if len(residuals) >= residuals.shape[1]:
+        weights = torch.cholesky_solve(means.T, _factor(residuals.T, ridge))
+    else:
+        weights = (means.T - residuals.T @ torch.cholesky_solve(residuals @ means.T, _factor(residuals, ridge))) / ridge
+    between = means @ weights
+    return _margins(between.diagonal() - 2 * features[held] @ weights, labels[held], _gaps(between), sizes)

@@ -1,0 +1,26 @@
+"""Writes the exports of a source that was pretrained on one's own images."""
+
+from pathlib import Path
+
+from otce.report.page import write_page
+from otce.store.files import copy_folder, write_json
+from otce.store.output import RESULTS_FORMAT
+from otce.studies.own_source import OwnSourceResult
+
+EXPORTS = ("sources", "summary.json", "report.html")
+
+
+def export_own_source(result: OwnSourceResult, folder: Path) -> Path:
+    """Returns the saved source's folder."""
+    saved = folder / "sources" / result.name
+    copy_folder(result.folder, saved)
+    summary = {
+        "format": RESULTS_FORMAT,
+        "headline": {"test_accuracy": result.test_accuracy},
+        "classes": result.classes,
+        "images": {"train": result.training_images, "test": result.test_images},
+        "notes": result.notes,
+    }
+    write_json(folder / "summary.json", summary)
+    write_page(folder, "own_source.html", result.config, result=result)
+    return saved

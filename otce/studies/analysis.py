@@ -1,0 +1,64 @@
+"""All that a study rebuilds from its measured transfers, and so also from merged jobs."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from otce.config.study import TABLE_COLUMNS, StudyConfig
+from otce.data.tasks import Task
+from otce.store.parts import Part
+from otce.studies.auxiliary import auxiliary_table
+from otce.studies.predicted import prediction_table, predictions
+from otce.studies.selection import selection_table
+from otce.studies.statistics import correlation_table, fit_otce
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    config: StudyConfig
+    transfers: pd.DataFrame
+    metrics: list[str]
+    correlations: pd.DataFrame
+    prediction: pd.DataFrame
+    sources: dict[str, dict[str, Any]]
+    tasks: dict[str, list[Task]]
+    image_size: int
+    notes: list[str]
+    # Like `transfers`: the time of each score, of the `accuracy`, and of `embedding` the target's samples.
+    seconds: pd.DataFrame
+    analyses: dict[str, pd.DataFrame]
+
+
+def measured_table(part: Part) -> pd.DataFrame:
+    """Without the fitted columns, which need every task of a source."""
+    table = pd.DataFrame(part.rows)
+    return table[[name for name in (*TABLE_COLUMNS, *part.details["metrics"]) if name in table]]
+
+
+def analyse(config: StudyConfig, part: Part) -> StudyResult:
+    details, rows = part.details, pd.DataFrame(part.rows).astype({"probe_accuracy": float, "probe_variance": float})
+    rows["otce"], models = fit_otce(rows)
+    rows = rows.join(predictions(rows))
+    transfers, metrics = (
+        rows[[*TABLE_COLUMNS, *details["metrics"]]],
+        ["otce", *details["metrics"], "predicted_accuracy"],
+    )
+    tables = {
+        "selection": lambda: selection_table(transfers, [*metrics, "probe_accuracy"]),
+        "auxiliary": lambda: auxiliary_table(transfers, config.seed),
+        "fusion": lambda: pd.DataFrame(details["fusion"]),
+    }
+    return StudyResult(
+        config,
+        transfers,
+        metrics,
+        correlation_table(transfers, metrics, config.seed),
+        prediction_table(rows),
+        {name: details["sources"][name] | {"otce": asdict(model)} for name, model in models.items()},
+        {target: [Task(**task) for task in tasks] for target, tasks in details["tasks"].items()},
+        details["image_size"],
+        details["notes"],
+        pd.DataFrame(rows["seconds"].tolist()),
+        {name: tables[name]() for name in config.analyses},
+    )

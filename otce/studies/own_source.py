@@ -1,0 +1,62 @@
+"""Pretrains one source on one's own folder or list."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lightning.pytorch.loggers import Logger
+
+from otce.config.study import StudyConfig
+from otce.data.collection import load_collection
+from otce.data.domains import Domain, content, fingerprints_of, flatten, unseen
+from otce.data.tasks import source_classes
+from otce.errors import InputError
+from otce.models.runtime import find_device
+from otce.store.cache import Cache
+from otce.store.files import user_path
+from otce.store.identity import run_identity
+from otce.studies.sources import CachedSource, starting_point
+from otce.studies.timing import Stopwatch
+from otce.training.fit import Fitter
+
+
+@dataclass(frozen=True)
+class OwnSourceResult:
+    config: StudyConfig
+    name: str
+    folder: Path
+    classes: list[str]
+    training_images: int
+    test_images: int
+    test_accuracy: float | None
+    notes: list[str]
+
+
+class OwnSource:
+    """Making one checks the data and every setting; `run` then does the long work."""
+
+    def __init__(self, config: StudyConfig) -> None:
+        if not config.data.root:
+            raise InputError("set data.root to a folder of <class>/<image>, or to a list of paths and labels")
+        self.config, self.stopwatch, self.cache = config, Stopwatch(), Cache(user_path(config.cache_dir).absolute())
+        find_device(config.trainer)
+        path = user_path(config.data.root).resolve()
+        collection = load_collection("data.root", path, self.cache)
+        train, test = collection.split(config.data.test_fraction, config.seed)
+        classes = [name for name, own in train.items() if own]
+        test = unseen({name: test.get(name, []) for name in classes}, fingerprints_of(train))
+        whole = Domain(path.name if path.is_dir() else path.stem, train, test, collection.notes)
+        chosen = source_classes(whole.subset(classes), [whole], config.pretrain.classes or len(classes), config.seed)
+        self.domain = whole.subset(chosen, config.pretrain.max_images_per_class)
+        self.initial_weights, _ = starting_point(config.backbone)
+        images = [self.domain.name, chosen, content(self.domain.train), content(self.domain.test)]
+        self.identity = run_identity(config, images, self.initial_weights)
+
+    def run(self, logger: Logger | None) -> OwnSourceResult:
+        config, domain = self.config, self.domain
+        fitter = Fitter(config.trainer, logger)
+        source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
+        trained, tested = (len(flatten(side)[0]) for side in (domain.train, domain.test))
+        accuracy = source.accuracy_on(domain) if tested else None
+        return OwnSourceResult(
+            config, domain.name, source.folder, domain.classes, trained, tested, accuracy, domain.notes
+        )

@@ -1,0 +1,225 @@
+"""Ranks candidate models for one's own target."""
+
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from otce.config.evaluate import PREDICTED, TENSOR_SUFFIXES, Candidate, RankConfig
+from otce.config.solver import SolverConfig
+from otce.config.study import TrainerConfig
+from otce.data.scored import ScoredImages, load_scored
+from otce.errors import InputError, OTCEError, listing
+from otce.metrics.fitted import OTCE
+from otce.models.runtime import find_device
+from otce.store.cache import Cache
+from otce.store.files import default_cache_dir, user_path
+from otce.store.keys import digest
+from otce.studies.candidate_features import CandidateFeatures, from_features, from_model
+from otce.studies.candidate_scores import CandidateScorer, Scores
+from otce.studies.measured import Measurer
+from otce.studies.plugins import load_metrics
+from otce.studies.timing import Stopwatch
+
+log = logging.getLogger(__name__)
+
+_SIZES = ["classes", "width", "image_size", "source_samples", "target_samples"]
+
+
+@dataclass(frozen=True)
+class RankingResult:
+    table: pd.DataFrame
+    scores: list[Scores]  # in the table's order
+    metrics: list[str]
+    class_sizes: list[int]
+    notes: list[str]
+
+    @property
+    def failures(self) -> list[str]:
+        return [f"{one.name}: {error}" for one in self.scores for error in one.errors]
+
+
+def _named(sources: Any) -> dict[str, Candidate]:
+    """A candidate without a name goes by what the user wrote."""
+    if isinstance(sources, Mapping):
+        candidates = [replace(Candidate.of(given), name=str(name)) for name, given in sources.items()]
+    elif isinstance(sources, Iterable) and not isinstance(sources, str | torch.nn.Module):
+        candidates = list(map(Candidate.of, sources))
+    else:
+        candidates = [Candidate.of(sources)]
+    named: dict[str, Candidate] = {}
+    counts: Counter[str] = Counter()
+    for one in candidates:
+        given = next(part for part in (one.name, one.weights, one.model, one.features) if part is not None)
+        name = (
+            fspath(given)
+            if isinstance(given, str | PathLike)
+            else "features"
+            if one.model is None
+            else type(given).__name__
+        )
+        name = name if one.name is None else str(one.name)
+        counts[name] += 1
+        named[name if counts[name] == 1 else f"{name} ({counts[name]})"] = one
+    if not named:
+        raise InputError("sources lists no candidate")
+    return named
+
+
+class Ranking:
+    """Making one checks the target and every setting; `run` then does the long work."""
+
+    def __init__(self, target: str | Path | None, sources: Any, config: RankConfig) -> None:
+        self.config, self.candidates, self.stopwatch = config, _named(sources), Stopwatch()
+        self.cache, self.metrics = Cache(user_path(config.cache_dir).absolute()), load_metrics(config.metrics)
+        find_device(config.trainer)
+        self.target: ScoredImages | None = None
+        self.class_sizes: list[int] = []
+        if target is None:
+            if any(one.model is not None for one in self.candidates.values()):
+                raise InputError("target must be a folder of <class>/<image>, or a list of paths and labels")
+        elif not isinstance(target, str | PathLike) or fspath(target).lower().endswith(TENSOR_SUFFIXES):
+            raise InputError(
+                "target takes a folder or a list of images: features go in sources, and then need no target"
+            )
+        else:
+            with self.stopwatch.stage("checking images"):
+                path = user_path(target).absolute()
+                self.target = load_scored("target", path, config.max_samples, config.seed, self.cache)
+            self.class_sizes = sorted(torch.bincount(self.target.labels).tolist())
+
+    def run(self) -> RankingResult:
+        notes = list(self.target.notes) if self.target else []
+        for note in notes:
+            log.info(note)
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+            scores = [self._scores(number, name) for number, name in enumerate(self.candidates, 1)]
+        if not any(one.prediction for one in scores):
+            failures = [f"{one.name}: {error}" for one in scores for error in one.errors]
+            raise InputError(f"no candidate could be ranked:{listing(failures)}")
+        notes += _add_otce(scores)
+        for one in scores:
+            if one.prediction:
+                low, high = one.prediction.interval()
+                one.values |= {PREDICTED: one.prediction.accuracy, "predicted_low": low, "predicted_high": high}
+        by = self.config.rank_by
+        if all(one.values.get(by) is None for one in scores):
+            reasons = [f"{one.name}: {' '.join(one.errors + one.notes)}" for one in scores]
+            raise InputError(f"no candidate has a value for rank_by={by}:{listing(reasons)}")
+        scores.sort(
+            key=lambda one: (one.values.get(by) is None, -(one.values.get(by) or 0), -one.values.get(PREDICTED, -1))
+        )
+        metrics = ["otce", *(metric.name for metric in self.metrics)]
+        return RankingResult(_table(scores, metrics), scores, metrics, self.class_sizes, notes)
+
+    def _scores(self, number: int, name: str) -> Scores:
+        log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
+        try:
+            with self.stopwatch.stage("loading"):
+                found = self._features(name)
+            scores = CandidateScorer(found, self.config, Measurer(self.cache, self.stopwatch, name)).run(self.metrics)
+        except OTCEError as error:
+            return Scores(name, errors=[str(error)])
+        except (RuntimeError, MemoryError) as error:  # A user's model, or one that is too large for the device.
+            return Scores(name, errors=[f"{type(error).__name__}: {str(error).strip()[:300]}"])
+        groups = found.target.groups
+        scores.rows_key = digest(found.target.labels.tolist(), None if groups is None else groups.tolist())
+        return scores
+
+    def _features(self, name: str) -> CandidateFeatures:
+        candidate = self.candidates[name]
+        if candidate.model is not None:
+            return from_model(candidate, self.target, self.config, self.cache, name)
+        found = from_features(candidate, self.target, self.config)
+        sizes = sorted(torch.bincount(found.target.labels).tolist())
+        self.class_sizes = self.class_sizes or sizes
+        if self.target is None and sizes != self.class_sizes:
+            raise InputError("its class sizes are not those of the first candidate: features must be of one target")
+        return found
+
+
+def _add_otce(scores: Sequence[Scores]) -> list[str]:
+    """Returns notes on it."""
+    sourced = [one for one in scores if "task_difference" in one.values]
+    if len(sourced) < 2:
+        for one in sourced:
+            one.notes.append("No otce, whose fixed weights need a second candidate with source data.")
+        return []
+    terms = ([one.values[name] for one in sourced] for name in ("domain_difference", "task_difference"))
+    for one, score in zip(sourced, OTCE().predict(*terms).tolist(), strict=True):
+        one.values["otce"] = score
+    return ["Without auxiliary tasks, otce uses the paper's fixed weights, standardised over the candidates."]
+
+
+def _table(scores: Sequence[Scores], metrics: list[str]) -> pd.DataFrame:
+    def ties(one: Scores) -> str:
+        return " ".join(
+            str(place)
+            for place, other in enumerate(scores, 1)
+            if other is not one
+            and one.prediction
+            and other.prediction
+            and not one.prediction.differs_from(other.prediction, one.rows_key == other.rows_key)
+        )
+
+    numbers = (
+        [PREDICTED, "predicted_low", "predicted_high"],
+        [*metrics, "domain_difference", "task_difference", "marginal_error"],
+    )
+    rows = [
+        {"source": one.name, "rank": place if one.prediction else None, "tied_with": ties(one), **one.values}
+        | {"note": " ".join(one.notes), "error": "; ".join(one.errors)}
+        for place, one in enumerate(scores, 1)
+    ]
+    table = pd.DataFrame(
+        rows, columns=["source", "rank", *numbers[0], "tied_with", *numbers[1], *_SIZES, "note", "error"]
+    )
+    return table.astype(dict.fromkeys(numbers[0] + numbers[1], float) | dict.fromkeys(["rank", *_SIZES], "Int64"))
+
+
+def rank(
+    target: str | Path | None,
+    sources: Any,
+    *,
+    balanced: bool = False,
+    rank_by: str = PREDICTED,
+    image_size: int | None = None,
+    metrics: Mapping[str, str | None] | None = None,
+    max_samples: int = RankConfig.max_samples,
+    max_source_samples: int = RankConfig.max_source_samples,
+    seed: int = 0,
+    cache_dir: str | Path | None = None,
+    accelerator: str = "auto",
+    batch_size: int = TrainerConfig.batch_size,
+    **solver: Any,
+) -> pd.DataFrame:
+    """One row for each of `sources`, best first, with the accuracy to expect of a head retrained on `target`.
+
+    `target` is a folder of classes or a list of paths and labels; it may be None if every source is features.
+    `sources` lists timm names, saved sources, modules, features files or `Candidate`s, or maps names to them.
+    A candidate that fails gets a row with its `error`, and a warning. Other keywords are the solver's.
+    """
+    config = RankConfig(
+        seed,
+        fspath(cache_dir or default_cache_dir()),
+        balanced,
+        rank_by,
+        image_size,
+        max_samples,
+        max_source_samples,
+        dict(metrics or {}),
+        SolverConfig(**solver),
+        TrainerConfig(accelerator, batch_size=batch_size),
+    )
+    result = Ranking(target, sources, config).run()
+    for failure in result.failures:
+        warnings.warn(failure, stacklevel=2)
+    result.table.attrs["notes"] = result.notes
+    return result.table
