@@ -44,7 +44,7 @@ def _problems(overrides: list[str]) -> dict[str, list[Labelled]]:
         sides = (SegmenterTransfer(model, source, target, config, fitter).pixels(side, 10_000) for side in (0, 1))
         problems[f"{source.name} to {target.name}, width {width}"] = [
             Labelled(model.head(features[..., None, None]).flatten(1).numpy(), labels.numpy())
-            for features, labels in sides
+            for features, labels, _ in sides
         ]
     return problems
 

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -27,3 +29,27 @@ def write_domains():
         return root
 
     return write
+
+
+@pytest.fixture(scope="session")
+def benchmark_root(tmp_path_factory, write_domains):
+    """Both benchmarks in their real layouts."""
+    root, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    raw = root / "MNIST/raw"
+    raw.mkdir(parents=True)
+    for part in ("train", "t10k"):
+        pixels, labels = rng.integers(256, size=(80, 28, 28), dtype=np.uint8), np.arange(80, dtype=np.uint8) % 10
+        (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, 80, 28, 28) + pixels.tobytes())
+        (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 80) + labels.tobytes())
+    write_domains(
+        root, ["background/Latin", "evaluation/Keble", "evaluation/ULOG"], 3, 6, "omniglot-py/images_{domain}/{name}"
+    )
+    write_domains(root, ["101_ObjectCategories"], 4, 6, "caltech101/{domain}/{name}")
+    objects = root / "caltech101/101_ObjectCategories"
+    (objects / "class_3").rename(objects / "BACKGROUND_Google")
+    write_domains(root, ["val", "test"], 3, 6, "miniImageNet/images/{domain}_{name}")
+    for part in ("val", "test"):
+        paths = sorted((root / "miniImageNet/images").glob(f"{part}_*/*"))
+        rows = [f"{path.parent.name}/{path.name},{path.parent.name}\n" for path in paths]
+        (root / f"miniImageNet/{part}.csv").write_text("filename,label\n" + "".join(rows))
+    return root

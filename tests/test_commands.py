@@ -49,6 +49,12 @@ entry_points(group="console_scripts")["otce-train"].load()()
     accuracy = pd.read_csv(tmp_path / "few/episodes.csv").groupby("method")["accuracy"].mean()
     assert accuracy["otce_finetune"] > accuracy["finetune"] > 0.3
 
+    evaluate = program.replace("otce-train", "otce-evaluate")
+    done = python("-c", evaluate, "output_dir=ranked", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert done.returncode == 0, done.stderr
+    assert pd.read_csv(tmp_path / "ranked/ranking.csv")["source"][0] == "print"
+    assert len(list(tmp_path.glob("cache/*/sources/[!.]*/"))) == 4 + 1
+
 
 def test_a_terminated_fit_does_not_look_successful(tmp_path):
     program = """
@@ -134,8 +140,9 @@ def test_a_shadowed_config_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("program", "absent"),
     [
+        ("import otce; otce.rank", "lightning hydra wandb"),
         ("import otce; otce.f_otce([[0.0]], [0], [[1.0]], [0]); otce.FOTCE()", "lightning hydra timm wandb pandas"),
-        ("import otce, otce.cli.train, otce.cli.finetune", "torch numpy"),
+        ("import otce, otce.cli.train, otce.cli.finetune, otce.cli.evaluate", "torch numpy"),
     ],
 )
 def test_imports_stay_light(program, absent, tmp_path):

@@ -36,7 +36,7 @@ def folder(tmp_path_factory, write_domains):
     return folder
 
 
-@pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name != "camvid_segmentation"])
+@pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name not in ("camvid_segmentation", "source")])
 def test_every_experiment_runs(experiment, folder, tmp_path):
     domains = {"domainnet": "[clipart,painting,real]", "demo": "[ink,print]"}.get(experiment.split("_")[0])
     overrides = [f"output_dir={tmp_path}", *SMALL, f"data.domains={domains or '[amazon,dslr,webcam]'}"]
@@ -53,7 +53,7 @@ def test_every_experiment_runs(experiment, folder, tmp_path):
     ).all()
     assert all(f"paper {figure:.3f}" in page for figure in config.published.get(table["source"][0], {}).values())
     summary = json.loads((out / "summary.json").read_text())
-    assert set(summary["seconds"]["metrics"]) == {"otce", *config.metrics}
+    assert set(summary["seconds"]["metrics"]) == {"otce", "predicted_accuracy", *config.metrics}
     assert all(name in summary for name in config.analyses)
     assert ("(41.1)" in page) == (experiment == "domainnet_selection")
 

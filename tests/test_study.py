@@ -146,7 +146,7 @@ def test_changing_the_test_images_moves_no_score(finished):
             ImageOps.invert(Image.open(sample.path)).save(sample.path)
     shutil.rmtree(folder / "cache")
     after = run(folder)
-    pd.testing.assert_frame_equal(after[SCORES], before[SCORES])
+    pd.testing.assert_frame_equal(after[[*SCORES, "probe_accuracy"]], before[[*SCORES, "probe_accuracy"]])
     assert after["accuracy"].mean() < before["accuracy"].mean()
 
 
@@ -196,8 +196,8 @@ def test_exports(finished):
     assert pooled["pearson"] == pytest.approx(judged["otce"].corr(judged["accuracy"]))
     assert f"{pooled['pearson']:.3f}" in page
     assert "paper 0.123" in page
-    assert [link[:14] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png"] * 4
-    assert page.count("data:image/png") == 4
+    assert [link[:14] for link in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image/png"] * 5
+    assert page.count("data:image/png") == 5
     assert str(folder) not in page
     assert (out / "figures/scatter_art.pdf").read_bytes().startswith(b"%PDF")
     assert otce.load_source(out / "sources/art").classes == summary["sources"]["art"]["classes"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from omegaconf import OmegaConf
 
@@ -87,7 +88,7 @@ def _export(jobs: list[Run], folder: Path, show: bool) -> None:
         note = f"These sources have not run, or not in full, and are left out: {', '.join(absent)}."
         part = replace(part, details=part.details | {"notes": [*part.details.get("notes", []), note]})
         print(note)
-    config = typed(OmegaConf.create(jobs[0].settings), KINDS[part.kind].schema)
+    config: Any = typed(OmegaConf.create(jobs[0].settings), KINDS[part.kind].schema)
     sources = {unit: saved for job in jobs for unit in whole if (saved := job.folder / "sources" / unit).is_dir()}
     tables = export_part(config, part, sources, folder)
     if show:

@@ -7,6 +7,8 @@ from numbers import Integral, Real
 
 from otce.errors import InputError
 
+LARGEST_IMAGE_SIZE = 2048
+
 
 def require(holds: bool, name: str, expected: str, value: object) -> None:
     if not holds:
@@ -36,6 +38,12 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def require_within(name: str, value: float, least: float, most: float) -> None:
     require(least <= value <= most, name, f"from {least:g} to {most:g}", value)
+
+
+def require_image_size(name: str, value: int | None) -> None:
+    if value is not None:
+        require_at_least(name, value, 1)
+        require(value <= LARGEST_IMAGE_SIZE, name, f"at most the limit of {LARGEST_IMAGE_SIZE} px", value)
 
 
 def require_shard(shard: int, shards: int, pieces: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from os import PathLike, fspath
 from typing import Any
 
-from otce.config.checks import require, require_at_least, require_choice, require_run_name
+from otce.config.checks import require, require_at_least, require_choice, require_image_size, require_run_name
 from otce.config.solver import SolverConfig
 from otce.config.study import BudgetConfig, LoggerConfig, PretrainConfig, TrainerConfig, require_metric_names
 from otce.errors import InputError
@@ -41,8 +41,7 @@ class Candidate:
             raise InputError(f"a candidate with features takes source_features, and no {min(others)}")
         if {"model", "source_features"} <= given:
             raise InputError("a candidate with a model takes its source data as images, and not as source_features")
-        if self.image_size is not None:
-            require_at_least("a candidate's image_size", self.image_size, 1)
+        require_image_size("a candidate's image_size", self.image_size)
         for name in given & {"mean", "std"}:
             value = getattr(self, name)
             usable = isinstance(value, Sequence) and len(value) == 3 and all(isinstance(x, int | float) for x in value)
@@ -86,8 +85,7 @@ class RankConfig:
         )
         require_at_least("max_samples", self.max_samples, 4)
         require_at_least("max_source_samples", self.max_source_samples, 2)
-        if self.image_size is not None:
-            require_at_least("image_size", self.image_size, 1)
+        require_image_size("image_size", self.image_size)
 
 
 @dataclass

@@ -7,6 +7,7 @@ from otce.config.checks import (
     require,
     require_at_least,
     require_choice,
+    require_image_size,
     require_positive,
     require_run_name,
     require_shard,
@@ -129,8 +130,7 @@ class FinetuneConfig:
         require(self.trainer.devices == 1, "trainer.devices", "1 for finetuning", self.trainer.devices)
         require_at_least("bolder_attempts", self.bolder_attempts, 0)
         require_shard(self.shard, self.shards, self.episodes.count if self.is_benchmark else 1)
-        if self.image_size is not None:
-            require_at_least("image_size", self.image_size, 1)
+        require_image_size("image_size", self.image_size)
         for name, recipe in self.recipes.items():
             require_run_name("a recipe's name", name)
             require(name not in META_LEARNERS, "a recipe's name", "none of the meta-learners'", name)

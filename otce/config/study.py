@@ -8,6 +8,7 @@ from otce.config.checks import (
     require,
     require_at_least,
     require_choice,
+    require_image_size,
     require_positive,
     require_run_name,
     require_shard,
@@ -95,8 +96,7 @@ class BackboneConfig:
     image_size: int | None = None
 
     def __post_init__(self) -> None:
-        if self.image_size is not None:
-            require_at_least("backbone.image_size", self.image_size, 1)
+        require_image_size("backbone.image_size", self.image_size)
 
 
 @dataclass

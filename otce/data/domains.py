@@ -17,6 +17,8 @@ from otce.store.cache import Cache
 from otce.store.files import user_path
 from otce.store.keys import digest
 
+MOST_CLASSES = 10_000
+
 
 class Sample(NamedTuple):
     path: Path
@@ -91,6 +93,9 @@ def checked_fingerprints(
     """Read every image once, and name all that cannot be read."""
     fingerprints: dict[Path, str] = {}
     faults = list(other_faults)
+    for folder, parts in folders.items():
+        if (classes := max(map(len, parts))) > MOST_CLASSES:
+            raise InputError(f"the images of {folder} have {classes:,} classes, over the limit of {MOST_CLASSES:,}")
     for folder, parts in folders.items():
         paths = [path for part in parts for group in part.values() for path in group]
         known, unreadable = fingerprint_images(folder, paths, cache)

@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from otce.progress import progress
 from otce.store.cache import Cache
@@ -33,16 +35,20 @@ IMAGE_SUFFIXES = frozenset(
         ".webp",
     )
 )
+# Eight threads with an image like this each would fill the memory.
+_LARGE_PIXELS, _ONE_AT_A_TIME = 2**25, Lock()
 
 
 def read_image(path: Path) -> Image.Image:
-    with Image.open(path) as file:
+    with Image.open(path) as file, _ONE_AT_A_TIME if file.width * file.height > _LARGE_PIXELS else nullcontext():
         return as_viewed(file)
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
     """8-bit RGB, upright, with anything transparent laid on white."""
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow would clip deep grey images, where a viewer scales them.
         stored = np.asarray(image, np.float32)
@@ -60,6 +66,10 @@ def as_viewed(image: Image.Image) -> Image.Image:
 def _fingerprint(path: Path) -> str | Exception:
     try:
         image = read_image(path)
+    except Image.DecompressionBombError:
+        return ValueError(f"it is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; scale it down")
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds.
         return error
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]

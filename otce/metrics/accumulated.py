@@ -40,7 +40,7 @@ class FOTCE(Metric):
         backend: str = BACKEND,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**{"dist_sync_fn": _gathered} | kwargs)
         self.solver = SolverConfig(epsilon, tolerance, max_iterations, backend)
         for name in ("zs", "ys", "zt", "yt"):
             self.add_state(name, default=[], dist_reduce_fx="cat")
@@ -81,6 +81,13 @@ class FOTCE(Metric):
         zs, ys, zt, yt = (dim_zero_cat(getattr(self, name)) for name in ("zs", "ys", "zt", "yt"))
         ys, yt = (keys.to(torch.uint8).view(torch.int64) for keys in (ys, yt))
         return -task_difference(zs, ys, zt, yt, self.solver)
+
+
+def _gathered(state: Tensor, group: Any = None) -> list[Tensor]:
+    """Every rank's state. torchmetrics' own gathering fails when a rank has had no batch of one side."""
+    states: list[Any] = [None] * torch.distributed.get_world_size(group)
+    torch.distributed.all_gather_object(states, state.cpu(), group)
+    return [one.to(state.device) for one in states]
 
 
 def _label_keys(name: str, labels: Any) -> Tensor:

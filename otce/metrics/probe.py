@@ -38,7 +38,7 @@ class Probe(NamedTuple):
 def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tensor | None = None) -> Probe:
     """A group, numbered from zero, is held out whole. Rows outside the mask `unseen` train, but are not judged."""
     points, labels, classes = cloud.points.detach(), cloud.groups, cloud.group_count
-    _require_size(*points.shape, classes)
+    _require_size(len(points), points.shape[1], classes)
     shares = torch.bincount(labels).double() ** (not balanced)
     units = torch.arange(len(labels), device=labels.device) if groups is None else groups
     unit_count, unseen = int(units.max()) + 1, torch.ones_like(labels, dtype=torch.bool) if unseen is None else unseen

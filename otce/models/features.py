@@ -18,6 +18,8 @@ from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import find_device, image_loader
 from otce.progress import Bar, progress
 
+_USUAL_SIZE = 224
+
 
 @dataclass(frozen=True)
 class _Images(Dataset[Tensor]):
@@ -55,6 +57,11 @@ def embed(
     return features
 
 
+def _batch_size(config: TrainerConfig, preprocessing: Preprocessing) -> int:
+    """Large images come in smaller batches, which take no more memory."""
+    return max(1, min(config.batch_size, config.batch_size * _USUAL_SIZE**2 // preprocessing.size**2))
+
+
 def image_batches(images: LabelledImages, size: int) -> Iterator[Tensor]:
     return (images.pixels[rows] for rows in torch.arange(len(images)).split(size))
 
@@ -62,13 +69,15 @@ def image_batches(images: LabelledImages, size: int) -> Iterator[Tensor]:
 def embed_images(
     backbone: nn.Module, preprocessing: Preprocessing, images: LabelledImages, config: TrainerConfig, description: str
 ) -> Tensor:
-    batches = (preprocessing.normalised(pixels / 255) for pixels in image_batches(images, config.batch_size))
+    batches = (
+        preprocessing.normalised(pixels / 255) for pixels in image_batches(images, _batch_size(config, preprocessing))
+    )
     return embed(backbone, batches, len(images), config, description)
 
 
 def extract_features(
     backbone: Backbone, samples: Sequence[Sample], config: TrainerConfig, description: str, bar: "Bar | None" = None
 ) -> Tensor:
-    batches = BatchSampler(range(len(samples)), config.batch_size, drop_last=False)
+    batches = BatchSampler(range(len(samples)), _batch_size(config, backbone.preprocessing), drop_last=False)
     loader = image_loader(_Images(samples, backbone.preprocessing), batches, config)
     return embed(backbone.module, loader, len(samples), config, description, bar, backbone.layout)

@@ -61,7 +61,7 @@ def as_backbone(module: nn.Module, preprocessing: Preprocessing) -> tuple[Backbo
         raise InputError(f"the model cannot take RGB images with image_size={preprocessing.size}: {error}") from error
     layout = torch.channels_last
     try:
-        features.to(memory_format=layout)(noise.contiguous(memory_format=layout))  # type: ignore[call-overload]
+        features.to(memory_format=layout)(noise.contiguous(memory_format=layout))
     except RuntimeError:
         # A module that flattens with `view` needs the usual layout.
         layout = torch.contiguous_format

@@ -1,6 +1,7 @@
 """The W&B workspace that shows what jobs log."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace, WorkspaceSettings
@@ -17,8 +18,8 @@ def _bars(heading: str, keys: Sequence[str]) -> panels.BarPlot:
 
 def dashboard(entity: str, project: str, metrics: Sequence[str] = METRICS) -> Workspace:
     correlations = [f"pearson/{metric}" for metric in metrics]
-    axes = [*map(panels.Config, _SWEPT), *map(panels.SummaryMetric, ("accuracy", *correlations[:2]))]
-    sections = {
+    axes: list[Any] = [*map(panels.Config, _SWEPT), *map(panels.SummaryMetric, ("accuracy", *correlations[:2]))]
+    sections: dict[str, Any] = {
         "Sweep": [
             _bars("Pearson r with transfer accuracy", correlations),
             panels.ParallelCoordinatesPlot(columns=[panels.ParallelCoordinatesPlotColumn(axis) for axis in axes]),

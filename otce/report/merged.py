@@ -41,7 +41,7 @@ def _over_repeats(table: pd.DataFrame, keys: list[str], figures: list[str]) -> R
     others = [key for key in keys if key not in _REPEAT_KEYS]
     if others == keys:
         return []
-    numbers = list(table[figures].select_dtypes("number"))
+    numbers = list(map(str, table[figures].select_dtypes("number")))
     rows = [["Mean over repeats", "Runs", *numbers]]
     names = table.apply(lambda row: " ".join(f"{key}={row[key]}" for key in others) or "All", axis=1)
     for name, own in table.groupby(names, sort=False):

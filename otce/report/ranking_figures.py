@@ -31,7 +31,7 @@ def draw_matching(matching: Matching) -> Figure:
     )
     figure = Figure(figsize=(max(5, 0.19 * len(columns) + 3), max(3, 0.19 * len(rows) + 1.9)), layout="constrained")
     axis = figure.subplots()
-    image = axis.imshow(shares[:, columns], cmap="Blues", vmin=0, aspect="auto")
+    image = axis.imshow(shares[:, columns].numpy(), cmap="Blues", vmin=0, aspect="auto")
     axis.set_xticks(range(len(columns)), [shortened(matching.source_classes[one], 22) for one in columns], rotation=90)
     axis.set_yticks(range(len(rows)), [shortened(matching.target_classes[one], 22) for one in rows])
     axis.tick_params(labelsize=8, length=2)

@@ -120,12 +120,13 @@ class CandidateScorer:
         source, target, head = self.found.source, self.found.target, self.found.probabilities
 
         def compute() -> float | None:
-            sides = (source.features(), source.labels) if source and differences else (None, None)
+            zs, ys = (source.features(), source.labels) if source and differences else (None, None)
             inputs = MetricInputs(
                 target.features(),
                 target.labels,
                 head() if head else None,
-                *sides,
+                zs,
+                ys,
                 differences,
                 self.config.solver,
                 target.groups,

@@ -91,6 +91,7 @@ class Fitter:
         monitor: Monitor,
         callbacks: Sequence[Callback],
         start: Path | None = None,
+        devices: int = 1,
         **options: Any,
     ) -> None:
         with _quiet_lightning(), closing(monitor):
@@ -103,7 +104,8 @@ class Fitter:
                 enable_checkpointing=False,
                 enable_model_summary=False,
                 enable_progress_bar=False,
-                **{"devices": 1} | options,
+                devices=devices,
+                **options,
             )
             try:
                 # Lightning leaves the mode as it finds it.
