@@ -48,7 +48,7 @@ class Module(lightning.LightningModule):
 
 
 if __name__ == "__main__":
-    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp_fork", logger=False, enable_progress_bar=False)
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp_fork", logger=False)
     (found,) = trainer.validate(Module(), [0], verbose=False)
     print(found["score"], float(otce.f_otce(zs, ys, zt, yt)))
 """

@@ -71,11 +71,11 @@ def test_missing_and_damaged_jobs_are_named_and_the_rest_is_merged(swept, tmp_pa
         config = json.loads(marker.read_text())["config"]
         if (config["source_domain"], config["shard"], config["solver"]["epsilon"]) == ("photo", 1, 2):
             shutil.rmtree(marker.parent)
-    with pytest.raises(IncompleteError, match=r"source_domain=photo shard=1 solver.epsilon=2$"):
+    with pytest.raises(IncompleteError, match=r"source_domain='photo' shard=1 solver.epsilon=2$"):
         merge(sweep)
     sources = pd.read_csv(sweep / "merged/transfers.csv").groupby("run")["source"].nunique()
     assert sources.tolist() == [3, 2]
-    assert "source_domain=photo shard=1" in (sweep / "merged/report.html").read_text()
+    assert "&#39;photo&#39; shard=1" in (sweep / "merged/report.html").read_text()
     (sweep / "multirun.yaml").unlink()
     with pytest.raises(IncompleteError, match=r"solver.epsilon=2.0 source_domain=photo shards=2 shard=1$"):
         merge(sweep)
@@ -85,18 +85,27 @@ def test_missing_and_damaged_jobs_are_named_and_the_rest_is_merged(swept, tmp_pa
 
 
 def test_a_failed_job_stops_no_other_and_repeats_are_averaged(swept, tmp_path):
-    jobs = "source_domain=clay,art", "tasks.repeat=0,1", "hydra/launcher=submitit_local", f"output_dir={tmp_path}"
+    jobs = "source_domain=clay,art", "tasks.repeat=0,1", f"output_dir={tmp_path}"
     done = python(*SWEEP, *jobs, cwd=swept[0])
     assert done.returncode == 1
     assert "'clay' is not one of" in done.stderr
     assert "Traceback" not in done.stderr
-    with pytest.raises(IncompleteError, match=r"source_domain=clay tasks.repeat=1"):
+    with pytest.raises(IncompleteError, match=r"source_domain='clay' tasks.repeat=1"):
         merge(tmp_path)
     first, second = (own for _, own in pd.read_csv(tmp_path / "merged/transfers.csv").groupby("run"))
     assert first["classes"].tolist() == second["classes"].tolist()
     assert first["leep"].tolist() != second["leep"].tolist()
     mean = (first["accuracy"].mean() + second["accuracy"].mean()) / 2
     assert f"{mean:.3f} ± " in (tmp_path / "merged/report.html").read_text()
+
+
+def test_the_slurm_config_composes_and_submitit_runs_a_job(swept, tmp_path):
+    shown = python(ROOT / "train.py", "hydra/launcher=slurm", "--cfg", "hydra", cwd=tmp_path).stdout
+    assert "SlurmLauncher" in shown
+    assert "max_num_timeout: 20" in shown
+    done = python(*SWEEP, "source_domain=art", "hydra/launcher=submitit_local", f"output_dir={tmp_path}", cwd=swept[0])
+    assert done.returncode == 0, done.stderr
+    assert len(pd.read_csv(merge(tmp_path) / "transfers.csv")) == 16
 
 
 def test_shards_of_episodes_merge_into_the_whole(tmp_path):

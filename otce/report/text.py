@@ -87,5 +87,5 @@ def as_csv(table: pd.DataFrame) -> str:
 def read_table(path: Path) -> pd.DataFrame:
     """What `as_csv` wrote. A name stays a name, even if it looks like a number or like "NA"."""
     names = dict.fromkeys(("source", "target", "label", "predicted", "path", "tied_with"), str)
-    table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values=[""])
     return table.map(lambda value: value.removeprefix("'") if isinstance(value, str) else value)
