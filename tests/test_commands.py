@@ -151,8 +151,9 @@ def test_imports_stay_light(program, absent, tmp_path):
     assert not set(absent.split()) & set(done.stdout.split())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_the_examples_in_the_docs_run(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/ranking.md"])
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTCE_CACHE_DIR", str(tmp_path))
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})
