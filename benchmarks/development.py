@@ -21,7 +21,8 @@ from otce.store.cache import Cache
 from otce.store.files import user_path
 from otce.store.keys import derive_seed, digest
 from otce.training.fit import Fitter
-from otce.training.heads import HeadTask, retrain_heads
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import HeadTask
 from otce.training.pretrain import pretrain_source
 
 CACHE, FITTER = Cache(user_path(StudyConfig.cache_dir)), Fitter(TrainerConfig())

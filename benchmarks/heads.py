@@ -14,7 +14,8 @@ from benchmarks.timing import print_header, print_row, timed
 from otce.config.study import HeadConfig, TrainerConfig
 from otce.report.text import duration
 from otce.training.fit import Fitter
-from otce.training.heads import Head, HeadTask, learning_rate, retrain_heads, standardisation
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import Head, HeadTask, learning_rate, standardisation
 
 _FITTER = Fitter(TrainerConfig(accelerator="cpu"))
 

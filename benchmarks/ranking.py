@@ -26,7 +26,8 @@ from otce.models.candidates import Model, load_model
 from otce.models.feature_cache import cached_features
 from otce.models.source import Source
 from otce.store.keys import derive_seed
-from otce.training.heads import Head, HeadTask, retrain_heads
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import Head, HeadTask
 from otce.training.transfer import Transfer
 
 MODELS = (

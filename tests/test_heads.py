@@ -7,9 +7,10 @@ from scipy.special import log_softmax
 
 from benchmarks.heads import own_trainer, plain_loop
 from otce.config.study import HeadConfig, TrainerConfig
-from otce.training import heads
+from otce.training import stacked_heads
 from otce.training.fit import Fitter
-from otce.training.heads import HeadTask, retrain_heads
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import HeadTask
 
 FITTER = Fitter(TrainerConfig(accelerator="cpu"))
 INPUTS, LABELS = map(torch.tensor, features(400, 1, width=24)[:2])
@@ -20,11 +21,12 @@ def task(classes, most=400):
     return HeadTask(rows, LABELS[rows], classes, seed=classes)
 
 
-@pytest.mark.parametrize("stack_values", [1, 2**21])
+@pytest.mark.parametrize("stack_values", [None, 1, 2**21])
 def test_each_head_ends_as_it_would_alone(stack_values, monkeypatch):
-    monkeypatch.setitem(heads._STACK_VALUES, "cpu", stack_values)
+    """Compiled, and as the batches that a GPU takes."""
+    monkeypatch.setattr(stacked_heads, "_STACK_VALUES", stack_values)
     tasks, config = [task(3), task(6), task(2, most=9), task(5, most=90), task(4)], HeadConfig(epochs=15)
-    together = retrain_heads(INPUTS, tasks, config, FITTER)
+    together = (stacked_heads.stacked_heads if stack_values else retrain_heads)(INPUTS, tasks, config, FITTER, "heads")
     alone = [own_trainer(INPUTS, tasks[0], config), *(plain_loop(INPUTS, one, config) for one in tasks[1:])]
     torch.testing.assert_close(together, alone, atol=1e-3, rtol=1e-3)
 
@@ -47,3 +49,11 @@ def test_heads_reach_the_optimum_at_any_scale(scale, offset, classes, width):
     inputs = INPUTS[:, :width] * scale + offset
     (head,) = retrain_heads(inputs, [one], HeadConfig(), FITTER)
     assert head.evaluate(inputs[one.rows], one.labels)[1] == pytest.approx(log_likelihood(best), abs=3e-3)
+
+
+@pytest.mark.parametrize(("rows", "width", "classes", "batches"), [(3, 1, 2, 8), (205, 7, 33, 1), (700, 61, 70, 3)])
+def test_sizes_that_fill_no_whole_tile(rows, width, classes, batches):
+    inputs = torch.randn(rows, width, generator=torch.Generator().manual_seed(0))
+    one, config = HeadTask(torch.arange(rows), torch.arange(rows) % classes, classes, 0), HeadConfig(4, batches, 1.0)
+    found = retrain_heads(inputs, [one], config, FITTER)[0]
+    torch.testing.assert_close(found, plain_loop(inputs, one, config), atol=1e-4, rtol=1e-3)

@@ -54,6 +54,7 @@ def running(config: Config, identity: str, exports: Sequence[str], replaces: str
             from otce.report.curves import CurveLogger
 
             logger = CurveLogger(output.path, tracker)
+            stack.callback(logger.finalize, "success")
         yield Job(config, output, logger)
         if tracker:
             tracker.publish(output.path)

@@ -65,6 +65,8 @@ def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
 
     if distinct(named := [key for key in keys if key in given]) == distinct(keys):
         keys = named
+        for key in reversed(_GROUP_KEYS[2:]):
+            keys = fewer if distinct(fewer := [other for other in keys if other != key]) == distinct(keys) else keys
     # Equal settings may have met other images, models or code.
     return [
         {key: own.get(key, "") for key in keys} | ({"job": run.folder.name} if distinct(keys) < len(runs) else {})

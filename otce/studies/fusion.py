@@ -17,7 +17,8 @@ from otce.studies.measured import Measurer
 from otce.studies.sources import CachedSource
 from otce.studies.transfers import evaluated, rows_and_labels
 from otce.training.fit import Fitter
-from otce.training.heads import Head, HeadTask, retrain_heads
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import Head, HeadTask
 from otce.training.pretrain import pretrain_source
 
 MERGES = ("sum", "concatenation")

@@ -21,7 +21,8 @@ from otce.studies.plugins import Metric, own_code_key
 from otce.studies.predicted import probe_columns
 from otce.studies.transfers import TRANSPORT_COLUMNS
 from otce.training.fit import Fitter
-from otce.training.heads import HeadTask, retrain_heads
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import HeadTask
 
 _FRAMES_AT_ONCE = 8
 _HEAD_PIXELS = 50_000

@@ -24,7 +24,8 @@ from otce.studies.plugins import Metric, own_code_key
 from otce.studies.predicted import probe_columns
 from otce.studies.sources import CachedSource
 from otce.training.fit import Fitter
-from otce.training.heads import Head, HeadTask, retrain_heads
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import Head, HeadTask
 from otce.training.transfer import Transfer
 
 TRANSPORT_COLUMNS = ("domain_difference", "task_difference", "marginal_error")

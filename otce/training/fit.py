@@ -81,8 +81,6 @@ class Fitter:
                 raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
             for point in read_json(outbox):
                 log_point(self.logger, name, point)
-        if self.logger:
-            self.logger.save()
 
     def _fit(
         self,

@@ -10,7 +10,8 @@ from otce.metrics.coupling import label_flow
 from otce.metrics.moments import class_means
 from otce.training.finetune import unit_spread
 from otce.training.fit import Fitter
-from otce.training.heads import HeadTask, retrain_heads, standardisation
+from otce.training.heads import retrain_heads
+from otce.training.linear_head import HeadTask, standardisation
 
 
 class ScaledHead(nn.Module):

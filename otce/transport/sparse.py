@@ -1,18 +1,21 @@
 """The CPU back end: rough dense passes while the plan is wide, then Newton steps on its few entries."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from otce.errors import InputError
+from otce.errors import ConvergenceError, InputError
 from otce.transport import dense
 from otce.transport.coarse import coarsen
 from otce.transport.cost import RowCost, StoredCost
 from otce.transport.duplicates import merge_duplicates
 from otce.transport.newton import Floats, balance
+from otce.transport.pieces import unbalanced_pieces
 from otce.transport.plan import Solution, SparsePlan
 from otce.transport.scan import add_column_mass, entries_per_row, select_entries
 from otce.transport.schedule import STEP_RULES, Schedule, Stage
@@ -32,6 +35,7 @@ _ROUGH_TOLERANCE = 0.1
 _OVERRELAXATION = 1.8
 _STEPS_PER_LOOK = 20
 _EXTRAPOLATION = 0.12
+_RUNS_BEFORE_SHIFT = 2
 # The share of the tolerance that the entries left out may carry.
 _OMITTED_SHARE = 0.05
 
@@ -97,6 +101,15 @@ class _Solver:
             small = solve_sparse(coarse.cost, coarse.a, coarse.b, Schedule(self.schedule.config))
             self.g = coarse.column_potential(small.f.numpy(), self.b, self.schedule.config.epsilon)
 
+    def shift_pieces(self, found: Balanced, stage: Stage) -> None:
+        if pieces := unbalanced_pieces(self.cost, found[:3], self.a, self.b, self.g, stage.epsilon):
+            tolerance = max(stage.tolerance, found.error / 100)
+            config = replace(self.schedule.config, epsilon=stage.epsilon, tolerance=tolerance)
+            # Only a shortcut: the Newton steps go on without it.
+            with suppress(ConvergenceError):
+                shifts = solve_sparse(pieces.cost, self.a, pieces.b, Schedule(config)).g.numpy()
+                self.g += (shifts - shifts @ pieces.b)[pieces.of_column]
+
     def scan(self, width: float) -> _Candidates:
         m, n = self.cost.shape
         potential = self.g.astype(self.sample.dtype)
@@ -129,6 +142,7 @@ class _Solver:
         needed = epsilon * (self.exact_width() if stage.final else _MASS_WIDTH)
         omitted = _OMITTED_SHARE * stage.tolerance if stage.final else 0.0
         slack, daring, steps = _SLACK * epsilon, 2.0, _STEPS_PER_LOOK
+        runs, before = 0, math.inf
         while True:
             width = needed + slack
             held = self.candidates.width_under(self.g) if self.candidates else 0.0
@@ -154,6 +168,10 @@ class _Solver:
             if found.steps and found.error > stage.tolerance:
                 # A truncated problem can be infeasible, and then the potentials run away.
                 # Keep more entries, and venture less far beyond them.
+                runs = runs + 1 if found.drift > limits[1] - epsilon else 0
+                if runs >= _RUNS_BEFORE_SHIFT and found.error > before / 2:
+                    self.shift_pieces(found, stage)
+                before = found.error
                 daring = max(0.85 * daring, 0.5)
                 if len(found.shares) < 30 * len(self.a):
                     slack = min(1.3 * slack, _WIDEST * epsilon)
