@@ -16,6 +16,8 @@ class Labelled(NamedTuple):
 
 
 Features = dict[str, Labelled]
+# Ends the name of a set that comes from ResNet-50 at 96 px.
+WIDE = " wide"
 
 
 def draw(features: Features, source: str, m: int, target: str, n: int, seed: int = 0) -> tuple[Labelled, Labelled]:
@@ -28,28 +30,25 @@ def draw(features: Features, source: str, m: int, target: str, n: int, seed: int
 
 def load_features(office31: Path, caltech101: Path) -> Features:
     # Imported here: the timed worker processes import this module too.
-    from otce.config.study import BackboneConfig, StudyConfig, TrainerConfig
-    from otce.data.domains import Sample, flatten
-    from otce.data.folders import find_domains, read_domain
-    from otce.data.images import fingerprint_images
-    from otce.models.backbones import build_backbone
+    from otce.config.evaluate import Candidate
+    from otce.config.study import TrainerConfig
+    from otce.data.collection import load_collection
+    from otce.models.candidates import load_model
     from otce.models.feature_cache import cached_features
-    from otce.models.weights import weights_digest
     from otce.store.cache import Cache
+    from otce.store.files import default_cache_dir, user_path
 
-    cache = Cache(Path(StudyConfig.cache_dir).expanduser())
-    backbone = build_backbone(BackboneConfig("resnet18.tv_in1k", pretrained=True))
-    domains = find_domains(office31, ["amazon", "dslr", "webcam"]) | {"caltech": read_domain(caltech101)}
-    features = {}
-    for name, files in domains.items():
-        fingerprints, _ = fingerprint_images(
-            files.folder, [path for group in files.train.values() for path in group], cache
-        )
-        samples, labels = flatten(
-            {label: [Sample(path, fingerprints[path]) for path in group] for label, group in files.train.items()}
-        )
-        extracted = cached_features(
-            backbone, weights_digest(backbone.module), samples, TrainerConfig(), cache, f"embed {name}"
-        )
-        features[name] = Labelled(extracted.features.numpy().copy(), np.array(labels))
+    cache, features = Cache(user_path(default_cache_dir())), {}
+    folders = {name: office31 / name for name in ("amazon", "dslr", "webcam")} | {"caltech": caltech101}
+    for suffix, name, size, domains in (
+        ("", "resnet18.tv_in1k", 224, folders),
+        (WIDE, "resnet50.a1_in1k", 96, ("amazon", "webcam")),
+    ):
+        model = load_model(Candidate(name), size)
+        for domain in domains:
+            images = load_collection(domain, folders[domain], cache)
+            samples = [images.sample(path) for path, _ in images.listed]
+            found = cached_features(model.backbone, model.key, samples, TrainerConfig(), cache, f"embed {domain}")
+            labels = np.unique([label for _, label in images.listed], return_inverse=True)[1]
+            features[domain + suffix] = Labelled(found.features.numpy().copy(), labels)
     return features

@@ -1,4 +1,4 @@
-"""Retraining the heads of 100 Office-31 tasks in one fit, beside the same recipe one task at a time."""
+"""Retraining the heads of Office-31 tasks together, beside the same recipe one task at a time."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,6 +17,7 @@ from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads
 from otce.training.linear_head import Head, HeadTask, learning_rate, standardisation
 
+_TASKS = 30
 _FITTER = Fitter(TrainerConfig(accelerator="cpu"))
 
 
@@ -87,7 +88,7 @@ def _tasks(labels: Tensor) -> list[HeadTask]:
     """Tasks of 10 to 31 classes, on 70% of the images."""
     generator, tasks = torch.Generator().manual_seed(0), []
     training = torch.rand(len(labels), generator=generator) < 0.7
-    for seed, size in enumerate(torch.randint(10, 32, (100,), generator=generator).tolist()):
+    for seed, size in enumerate(torch.randint(10, 32, (_TASKS,), generator=generator).tolist()):
         rows = (torch.isin(labels, torch.randperm(31, generator=generator)[:size]) & training).nonzero()[:, 0]
         tasks.append(HeadTask(rows, labels[rows].unique(return_inverse=True)[1], size, seed))
     return tasks
@@ -95,7 +96,9 @@ def _tasks(labels: Tensor) -> list[HeadTask]:
 
 def run(features: Features) -> None:
     config = HeadConfig()
-    print_header("Target", "One fit", "Plain torch loop", "A Trainer for each task", "Largest relative gap in weights")
+    print_header(
+        "Target", "`retrain_heads`", "Plain torch loop", "A Trainer for each task", "Largest relative gap in weights"
+    )
     for name in ("dslr", "webcam", "amazon"):
         inputs, labels = map(torch.from_numpy, features[name])
         tasks = _tasks(labels)

@@ -46,7 +46,20 @@ def pot_epsilon_scaling(cost: Matrix, a: Matrix, b: Matrix, threshold: float) ->
         )
 
 
-PEERS: dict[str, Peer] = {"ot.emd": pot_exact, "RegOT SSNS": regot_ssns, "POT epsilon scaling": pot_epsilon_scaling}
+def pot_plain(cost: Matrix, a: Matrix, b: Matrix, threshold: float) -> Matrix:
+    """Quick where the plan is dense; elsewhere its kernel underflows."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ot.sinkhorn(a, b, cost, EPSILON, numItermax=10**5, stopThr=threshold)
+
+
+PLAIN = "POT Sinkhorn"
+PEERS: dict[str, Peer] = {
+    "ot.emd": pot_exact,
+    PLAIN: pot_plain,
+    "RegOT SSNS": regot_ssns,
+    "POT epsilon scaling": pot_epsilon_scaling,
+}
 
 
 def score_with(peer: Peer, source: Labelled, target: Labelled, threshold: float) -> tuple[float, Matrix]:

@@ -14,10 +14,11 @@ import torch
 
 import otce
 from benchmarks.features import Features, Labelled, draw
-from benchmarks.peers import PEERS, cost_matrix, marginal_error, score_with
-from benchmarks.timing import median_seconds, print_header, print_row, timed
+from benchmarks.peers import PEERS, PLAIN, cost_matrix, marginal_error, score_with
+from benchmarks.timing import median_seconds, print_header, print_row, timed, times
 from otce.config.solver import TOLERANCE
 from otce.report.text import duration
+from otce.transport.products import inner_products
 
 CASES = (
     ("amazon", 500, "webcam", 500),
@@ -30,7 +31,7 @@ CASES = (
     ("caltech", 3000, "amazon", 2817),
     ("caltech", 3000, "caltech", 3000),
 )
-LIMIT_SECONDS = 60
+LIMIT_SECONDS = 8.0
 _OURS, _FLOOR = "f_otce", "cost matrix"
 
 
@@ -45,13 +46,19 @@ def _time_ours(source: Labelled, target: Labelled) -> Outcome:
     error = marginal_error(otce.sinkhorn(cost_matrix(source, target)).plan.numpy())
     error = max(error, float(otce.differences(*source, *target).marginal_error))
     return Outcome(
-        median_seconds(lambda: otce.f_otce(*source, *target)), score, "" if error <= TOLERANCE else f"error {error:.0e}"
+        median_seconds(lambda: otce.f_otce(*source, *target), 1),
+        score,
+        "" if error <= TOLERANCE else f"error {error:.0e}",
     )
+
+
+def _mm(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    return torch.mm(x, y.T, out=out)
 
 
 def _time_floor(source: Labelled, target: Labelled) -> Outcome:
     x, y = torch.from_numpy(source.features), torch.from_numpy(target.features)
-    return Outcome(median_seconds(partial(torch.mm, x, y.T, out=x @ y.T)))
+    return Outcome(min(median_seconds(partial(multiply, x, y, x @ y.T), 0.5) for multiply in (_mm, inner_products)))
 
 
 def _time_peer(name: str, source: Labelled, target: Labelled, parent: Connection) -> Outcome:
@@ -64,7 +71,7 @@ def _time_peer(name: str, source: Labelled, target: Labelled, parent: Connection
         error = marginal_error(plan)
         if error <= TOLERANCE:
             parent.send("repeating")
-            return Outcome(seconds if seconds > LIMIT_SECONDS / 6 else median_seconds(call), score)
+            return Outcome(seconds if seconds > 1 else median_seconds(call, 1), score)
         if not error < 100 * TOLERANCE:
             break
     return Outcome(seconds, miss=f"error {error:.0e} after {duration(seconds)}")
@@ -75,24 +82,26 @@ def _work(name: str, source: Labelled, target: Labelled, parent: Connection) -> 
     parent.send(own(source, target) if own else _time_peer(name, source, target, parent))
 
 
-def measure(name: str, source: Labelled, target: Labelled) -> Outcome:
-    context = multiprocessing.get_context("spawn")
+def measure(name: str, source: Labelled, target: Labelled, limit: float = LIMIT_SECONDS) -> Outcome:
+    """`limit` is for one solve of a peer."""
+    context = multiprocessing.get_context("forkserver")
     receiver, sender = context.Pipe(duplex=False)
     worker = context.Process(target=_work, args=(name, source, target, sender))
     worker.start()
     sender.close()
     try:
-        while receiver.poll(LIMIT_SECONDS):
+        message = None
+        while receiver.poll(limit if message == "solving" else None):
             if isinstance(message := receiver.recv(), Outcome):
                 return message
-        return Outcome(LIMIT_SECONDS, miss=f"over {LIMIT_SECONDS} s")
+        return Outcome(limit, miss=f"over {limit:g} s")
     finally:
         worker.kill()
         worker.join()
 
 
 def run(features: Features) -> None:
-    names = [_FLOOR, *PEERS]
+    names = [_FLOOR, *(name for name in PEERS if name != PLAIN)]
     print_header("Problem", f"`{_OURS}`", *names, "Largest gap in score")
     ratios: dict[str, list[float]] = {name: [] for name in names}
     missed = set()
@@ -106,7 +115,7 @@ def run(features: Features) -> None:
             outcome = measure(name, source, target)
             ratios[name].append(outcome.seconds / ours.seconds)
             cells.append(
-                f"miss: {outcome.miss}" if outcome.miss else f"{duration(outcome.seconds)} ({_times(ratios[name][-1])})"
+                f"miss: {outcome.miss}" if outcome.miss else f"{duration(outcome.seconds)} ({times(ratios[name][-1])})"
             )
             if outcome.miss:
                 missed.add(name)
@@ -117,10 +126,6 @@ def run(features: Features) -> None:
     print_row(
         "Geometric mean",
         "",
-        *(f"{'over ' * (name in missed)}{_times(geometric_mean(ratios[name]))}" for name in names),
+        *(f"{'over ' * (name in missed)}{times(geometric_mean(ratios[name]))}" for name in names),
         "",
     )
-
-
-def _times(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 1 else 1 if ratio < 100 else 0}f}x"

@@ -29,3 +29,7 @@ def print_row(*cells: object) -> None:
 def print_header(*cells: str) -> None:
     print_row(*cells)
     print_row(*["---"] * len(cells))
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 1 else 1 if ratio < 100 else 0}f}x"

@@ -10,3 +10,6 @@ hydra:
     dir: outputs/sweep
     subdir: .
   output_subdir: null
+  callbacks:
+    plan:
+      _target_: otce.cli.sweep.PlanRecorder

@@ -1,9 +1,6 @@
 """The field's other metrics, against published implementations and closed forms."""
 
-import importlib.util
 import itertools
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,20 +14,14 @@ from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import otce
+from benchmarks.baselines import published_estimators
 
 METRICS = ["logme", "regularised_h_score", "gbc", "transrate", "sfda", "knn"]
 
 
 @pytest.fixture(scope="module")
 def ranker():
-    """transformer-ranker's estimators, without its package's imports of transformers and datasets."""
-    package = importlib.util.find_spec("transformer_ranker")
-    if package is None:
-        pytest.skip("pip install --no-deps transformer-ranker")
-    spec = importlib.util.spec_from_file_location("ranker", Path(package.origin).parent / "estimators/__init__.py")
-    sys.modules["ranker"] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return published_estimators() or pytest.skip("pip install --no-deps transformer-ranker")
 
 
 def target(samples, width=64, classes=6, seed=0):

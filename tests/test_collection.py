@@ -37,8 +37,10 @@ def test_no_group_crosses_a_drawn_split(root, cache, seed, group):
     assert sum(len(flatten(part)[0]) for part in parts) == 36 <= 2 * len(flatten(target.train)[0])
 
 
-def test_a_given_split_is_kept_and_only_its_training_images_are_scored(root, cache):
-    path = write_list(root, "Path,Label,Split", lambda _, index: "," + ["Train", "training", "VAL", "test"][index % 4])
+@pytest.mark.parametrize(("column", "separator"), [("Split", ","), ("subset", ","), ("split", " ")])
+def test_a_given_split_is_kept_and_only_its_training_images_are_scored(root, cache, column, separator):
+    path = write_list(root, f"Path,Label,{column}", lambda _, i: "," + ["Train", "training", "VAL", "test"][i % 4])
+    path.write_text(path.read_text().replace(",", separator))
     target = load_target(path, SplitConfig(), 0, set(), cache)
     parts = target.train, target.validation, target.test
     assert [{int(one.path.stem) % 4 for one in flatten(part)[0]} for part in parts] == [{0, 1}, {2}, {3}]
@@ -57,6 +59,12 @@ def test_a_list_a_folder_other_names_and_another_format_give_the_same_rows(root,
     (root / "images/zebra/3.png").unlink()
     shutil.copy(root / "images/class_1/0.png", root / "images/class_1/copy.png")
     assert load_scored("target", root / "images", 99, 0, cache).key == expected
+
+
+def test_an_image_under_two_labels_is_left_out(root, cache):
+    shutil.copy(root / "images/class_1/0.png", root / "images/class_2/torn.png")
+    scored = load_scored("target", root / "images", 99, 0, cache)
+    assert (len(scored.samples), scored.notes[0][:17]) == (35, "Left out 2 images")
 
 
 def test_a_cap_is_seeded_and_keeps_every_class(root, cache):
@@ -81,6 +89,7 @@ def test_all_faults_are_named_at_once(root, cache):
         ("path,label,split", lambda *_: ",fold1", "must be train, val or test"),
         ("path,label,split", lambda *_: ",test", "training images of at least two classes"),
         ("path,label,split,group", lambda _, i: f",{'train' if i < 9 else 'test'},p{i // 2}", "p4: test and train"),
+        ("", lambda _, index: " train" if index else " test", "each label ends in a split"),
         ("path,label,class", lambda *_: ",x", "label and class mean the same"),
         ("path,label", lambda *_: ",second label", "its one label"),
     ],

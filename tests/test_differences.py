@@ -9,7 +9,7 @@ from problems import BACKENDS, entropy_of, features, oracle_differences, regot_p
 from scipy.stats import entropy
 
 import otce
-from otce.transport import clouds, cost, dense, sparse
+from otce.transport import clouds, cost, dense
 
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 seeds = pytest.mark.parametrize("seed", range(4))
@@ -158,7 +158,7 @@ def test_a_cost_read_in_blocks_gives_the_same(monkeypatch):
 def test_a_plan_over_the_limit_is_refused(monkeypatch):
     zs, ys, zt, yt = features(300, 200)
     monkeypatch.setattr(cost, "MOST_STORED_ENTRIES", 0)
-    monkeypatch.setattr(sparse, "MOST_SPARSE_ENTRIES", 10_000)
+    monkeypatch.setattr(candidates, "MOST_SPARSE_ENTRIES", 10_000)
     monkeypatch.setattr(dense, "MOST_DENSE_ENTRIES", 10_000)
     for backend in BACKENDS:
         with pytest.raises(otce.InputError, match="limit of 10,000"):
@@ -236,6 +236,35 @@ def test_cuda_matches_the_cpu():
         results.append(([value.detach() for value in found], x.grad.cpu()))
     assert_same(results[1][0], results[0][0])
     assert (results[1][1] - results[0][1]).norm() < 0.01 * results[0][1].norm()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_reservoir_misses_no_entry_however_the_potentials_move(seed, monkeypatch):
+    monkeypatch.setattr(candidates, "MOST_SPARSE_ENTRIES", 60_000)
+    zs, _, zt, _ = (torch.tensor(part) for part in features(400, 300, seed))
+    streamed, rng, matrix = cost.StreamedCost(zs, -2 * zt), np.random.default_rng(seed), (zs @ (-2 * zt).T).numpy()
+    reservoir, g = candidates.Reservoir(streamed, streamed.sample()), matrix.mean(0).astype(float)
+    reservoir.scan(g, 5.0)
+    first = reservoir.kept
+    g = g + 1000 + rng.normal(0, 3, 300) + 150 * rng.choice([-1, 0, 1], 300, p=[0.03, 0.94, 0.03])
+    found, held = reservoir.scan(g, 20.0), np.zeros((400, 300), int)
+    assert reservoir.kept is first
+    np.add.at(held, (rows := np.arange(400).repeat(found.counts), found.columns), 1)
+    assert held.max() == held[matrix - g < (matrix - g).min(1, keepdims=True) + 19.99].min() == 1
+    assert found.costs == pytest.approx(matrix[rows, found.columns], abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["outlier", "tight"])
+def test_a_plan_that_falls_into_pieces_needs_no_careful_descent(kind, monkeypatch):
+    zs, ys, zt, yt = features(300, 230)
+    if kind == "outlier":
+        zt[0] *= 100
+    else:
+        centres = 3 * np.random.default_rng(0).normal(size=(6, 64)).astype(np.float32)
+        zs, zt = centres[ys] + zs / 50, centres[yt] + zt / 50
+    expected = otce.differences(zs, ys, zt, yt, backend="dense")
+    monkeypatch.setattr("otce.transport.sparse._Solver.full_range", lambda _: pytest.fail("the first descent stuck"))
+    assert_same(otce.differences(zs, ys, zt, yt), expected)
 
 
 @pytest.mark.parametrize("distinct", [3, 40])

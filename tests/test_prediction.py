@@ -109,6 +109,11 @@ def test_a_group_never_vouches_for_itself():
     assert run_probe(labelled_rows(("zt", "yt"), z, y), torch.tensor(groups), False).samples < 80
 
 
+def test_a_copy_in_another_group_does_not_vouch_either():
+    z, y = np.tile(np.random.default_rng(0).normal(size=(150, 64)), (2, 1)), np.arange(300) % 3
+    assert otce.predicted_accuracy(z, y, groups=np.random.default_rng(1).permutation(300) // 2) < 0.45
+
+
 def test_balanced_accuracy_sees_the_rare_classes():
     train, test = clouds(1, [600, 40, 40], 10, 1.2)
     for balanced in (False, True):

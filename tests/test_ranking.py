@@ -165,6 +165,39 @@ def test_a_lists_groups_and_split_apply_to_features(work):
         otce.rank("list.csv", [blobs(1)])
 
 
+def test_features_in_another_order_keep_their_own_groups_or_are_refused(work):
+    lines = [f"target/class_{c}/{i}.png,n{c},{c}-{i // 2}" for c in range(4) for i in range(14)]
+    (work / "list.csv").write_text("\n".join(["path,label,group", *lines]))
+    rng = np.random.default_rng(0)
+    groups = np.concatenate([7 * c + rng.permutation(14) // 2 for c in (2, 0, 3, 1)])
+    given = {"features": rng.normal(size=(28, 100))[groups] + 0.01 * rng.random((56, 1)), "labels": groups // 7}
+    assert otce.rank("list.csv", given | {"groups": groups})[PREDICTED][0] < 0.55
+    with pytest.raises(otce.InputError, match="in the target's order"):
+        otce.rank("list.csv", given | {"labels": [f"n{c}" for c in groups // 7]})
+
+
+def test_a_model_that_raises_and_a_stray_file_cost_no_other(work):
+    with pytest.warns(UserWarning, match="TypeError"):
+        assert otce.rank("target", [nn.Bilinear(2, 2, 2), Net()], image_size=16)["source"][0] == "Net"
+    stray = {name: part[:30] for name, part in blobs(9).items()}
+    with pytest.warns(UserWarning, match="not those of a"):
+        assert otce.rank(None, {"stray": stray, "a": blobs(3), "b": blobs(1)})["source"].tolist() == ["a", "b", "stray"]
+
+
+def test_a_sample_remembers_the_groups_that_trained_a_model(work):
+    rows = [(f"target/class_{c}/{i}.png,{c}", f"{c}-{i // 2}") for c in range(4) for i in range(14)]
+    (work / "list.csv").write_text("\n".join(["path,label,group", *map(",".join, rows)]))
+    (work / "seen.csv").write_text("\n".join(row for row, _ in rows[::2]))
+    with pytest.raises(otce.InputError, match="trained on all"):
+        otce.rank("list.csv", [otce.Candidate(Net(), images="seen.csv")], image_size=16, max_samples=12)
+
+
+def test_an_own_source_does_not_train_on_given_validation_images(work, write_domains):
+    write_domains(work / "data", ("train", "val", "test"), classes=2, images=4)
+    out = train(configure_study(work, f"output_dir={work}/out", "pretrain.classes=null", experiment="source"))
+    assert json.loads((out / "summary.json").read_text())["images"] == {"train": 8, "test": 8}
+
+
 class Payload:
     def __reduce__(self):
         return os.mkdir, ("ran",)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 
 import pandas as pd
 import pytest
@@ -17,6 +18,8 @@ from otce.cli.finetune import finetune
 from otce.cli.overrides import with_sweep_folder
 from otce.cli.train import train
 from otce.errors import IncompleteError, InputError
+from otce.store.plan import add_to_plan, unfinished_jobs
+from otce.store.runs import Run
 
 SWEEP = [ROOT / "train.py", "-m", "data.root=data", *TINY]
 
@@ -71,12 +74,12 @@ def test_missing_and_damaged_jobs_are_named_and_the_rest_is_merged(swept, tmp_pa
         config = json.loads(marker.read_text())["config"]
         if (config["source_domain"], config["shard"], config["solver"]["epsilon"]) == ("photo", 1, 2):
             shutil.rmtree(marker.parent)
-    with pytest.raises(IncompleteError, match=r"source_domain='photo' shard=1 solver.epsilon=2$"):
+    with pytest.raises(IncompleteError, match=r"shard=1 solver.epsilon=2 source_domain=photo$"):
         merge(sweep)
     sources = pd.read_csv(sweep / "merged/transfers.csv").groupby("run")["source"].nunique()
     assert sources.tolist() == [3, 2]
-    assert "&#39;photo&#39; shard=1" in (sweep / "merged/report.html").read_text()
-    (sweep / "multirun.yaml").unlink()
+    assert "epsilon=2 source_domain=photo" in (sweep / "merged/report.html").read_text()
+    (sweep / "planned.json").unlink()
     with pytest.raises(IncompleteError, match=r"solver.epsilon=2.0 source_domain=photo shards=2 shard=1$"):
         merge(sweep)
     next(sweep.glob("folder-*/measurements.json")).write_text("{")
@@ -90,7 +93,7 @@ def test_a_failed_job_stops_no_other_and_repeats_are_averaged(swept, tmp_path):
     assert done.returncode == 1
     assert "'clay' is not one of" in done.stderr
     assert "Traceback" not in done.stderr
-    with pytest.raises(IncompleteError, match=r"source_domain='clay' tasks.repeat=1"):
+    with pytest.raises(IncompleteError, match=r"source_domain=clay tasks.repeat=1"):
         merge(tmp_path)
     first, second = (own for _, own in pd.read_csv(tmp_path / "merged/transfers.csv").groupby("run"))
     assert first["classes"].tolist() == second["classes"].tolist()
@@ -106,6 +109,37 @@ def test_the_slurm_config_composes_and_submitit_runs_a_job(swept, tmp_path):
     done = python(*SWEEP, "source_domain=art", "hydra/launcher=submitit_local", f"output_dir={tmp_path}", cwd=swept[0])
     assert done.returncode == 0, done.stderr
     assert len(pd.read_csv(merge(tmp_path) / "transfers.csv")) == 16
+
+
+def test_a_later_start_hides_no_missing_job_and_an_older_result_fills_none(tmp_path):
+    def run(finished, *overrides):
+        return Run(tmp_path / "job", "", {}, list(overrides), finished, None)
+
+    add_to_plan(tmp_path, [["seed=0", "name='a'"], ["seed=1", "name='a'"]])
+    add_to_plan(tmp_path, [["seed=0", "name='a'", "logger=wandb"]])
+    later = time.time() + 1
+    assert unfinished_jobs(tmp_path, [run(later, "name=a", "seed=0", "trainer.workers=0")]) == ["seed=1"]
+    assert unfinished_jobs(tmp_path, [run(later - 99, "name=a", "seed=0"), run(later, "name=a", "seed=1")]) == [
+        "seed=0"
+    ]
+
+
+def test_only_true_repeats_are_averaged_and_retrained_shards_are_not_merged(swept, tmp_path):
+    def run(name, *overrides):
+        return train(configure(swept[0], "source_domain=art", f"output_dir={tmp_path / name}", *overrides))
+
+    run("other/a")
+    run("other/b", "seed=1", "head.epochs=3")
+    merged = merge(tmp_path / "other")
+    assert pd.read_csv(merged / "settings.csv")["head.epochs"].tolist() == [3, 10]
+    assert "Mean over repeats" not in (merged / "report.html").read_text()
+
+    stored = [run(f"shards/{shard}", "shards=2", f"shard={shard}") / "measurements.json" for shard in (0, 1)]
+    stored[0].write_text(json.dumps(json.loads(stored[0].read_text()) | {"models": {"art": "other"}}))
+    with pytest.raises(IncompleteError, match="art, whose jobs trained it to different weights"):
+        merge(tmp_path / "shards")
+    with pytest.raises(InputError, match="only 57 different tasks"):
+        run("empty", "tasks.count=70", "shards=70")
 
 
 def test_shards_of_episodes_merge_into_the_whole(tmp_path):

@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 import wandb
 from test_commands import ROOT, python
+from test_ranking import configure as configure_evaluate
 from test_study import TINY, configure
 from wandb.proto.wandb_internal_pb2 import Record
 
+from otce.cli.evaluate import evaluate
 from otce.cli.train import train
 from otce.config.study import LoggerConfig
 from otce.errors import InputError
@@ -83,6 +85,10 @@ def test_a_sweep_gives_a_run_for_each_job_with_all_that_the_dashboard_shows(tmp_
             }
             assert set(shown) - undefined <= keys
     assert len(identifiers) == 2
+
+    merged = read_run(evaluate(configure_evaluate(f"runs={tmp_path / 'mine'}", "logger=wandb")))
+    assert (merged["run"][0].run_group, values(merged["run"][0].config.update)["head"]["epochs"]) == ("mine", 10)
+    assert "pearson/otce" in values(item for record in merged["summary"] for item in record.update)
 
 
 def test_a_crash_is_recorded_as_one(tmp_path, write_domains):

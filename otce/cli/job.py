@@ -1,7 +1,7 @@
 """Where a job writes its exports and its training curves."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 from otce.cli.sweep import job_overrides, sweep_folder
 from otce.config.evaluate import EvaluateConfig
 from otce.config.finetune import FinetuneConfig
-from otce.config.study import StudyConfig
+from otce.config.study import LoggerConfig, StudyConfig
 from otce.store.files import user_path
 from otce.store.identity import without_paths
 from otce.store.output import OutputFolder
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
+
+    from otce.report.tracking import Tracker
 
 Config = StudyConfig | FinetuneConfig | EvaluateConfig
 
@@ -37,19 +39,26 @@ def _folder(config: Config, identity: str) -> Path:
     return (sweep or Path("outputs")) / own
 
 
+def tracked(
+    logger: LoggerConfig, config: Config, folder: Path, identity: str, group: Path | None
+) -> AbstractContextManager["Tracker | None"]:
+    if logger.name != "wandb":
+        return nullcontext()
+    from otce.report.tracking import tracking
+
+    return tracking(logger, without_paths(asdict(config)), folder, identity, group.resolve().name if group else None)
+
+
 @contextmanager
 def running(config: Config, identity: str, exports: Sequence[str], replaces: str | None = None) -> Iterator[Job]:
     """The output folder is checked now, before any long work. What the job exports also goes to any W&B run."""
     output = OutputFolder(_folder(config, identity), identity, exports, replaces)
     output.check()
     with ExitStack() as stack:
-        tracker, logger = None, None
-        if config.logger.name == "wandb":
-            from otce.report.tracking import tracking
-
-            group = sweep.name if (sweep := sweep_folder()) else None
-            settings = without_paths(asdict(config))
-            tracker = stack.enter_context(tracking(config.logger, settings, output.path, identity, group))
+        tracker, logger = (
+            stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder())),
+            None,
+        )
         if config.logger.name != "none" and not isinstance(config, EvaluateConfig):
             from otce.report.curves import CurveLogger
 

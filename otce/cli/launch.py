@@ -7,6 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -54,6 +55,9 @@ def _message(error: BaseException) -> str | None:
         return f"out of memory: lower a batch_size or the image_size ({str(error).strip()[:200]})"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full at {error.filename}: make room, and the same command continues"
+    if isinstance(error, BrokenExecutor) or type(error).__module__.startswith("submitit"):
+        cause = str(error).strip().splitlines()[0]
+        return f"a job was killed, perhaps for its memory or time; the same command continues the sweep ({cause})"
     if isinstance(error, HydraException):
         return "\n".join(
             str(part) for part in (error, error.__cause__) if isinstance(part, HydraException | OmegaConfBaseException)

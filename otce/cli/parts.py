@@ -53,8 +53,7 @@ def export_part(config: Any, part: Part, source_folders: dict[str, Path], folder
     kind, whole = KINDS[part.kind], part.completed()
     if whole.measured:
         return kind.export(kind.analyse(config, whole), folder)
-    table = export_rows(part, folder)
-    headline = {"accuracy": table["accuracy"].mean(), "rows": len(table)}
+    headline = {"accuracy": export_rows(part, folder)["accuracy"].mean(), "rows": len(part.rows)} if part.rows else {}
     write_json(folder / "summary.json", {"format": RESULTS_FORMAT, "headline": headline})
     return {}
 

@@ -11,13 +11,12 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import DictConfig
 
 from otce.errors import InputError
-
-# Hydra writes it into the sweep's folder.
-_RECORD = "multirun.yaml"
+from otce.store.plan import add_to_plan
 
 
 def sweep_folder() -> Path | None:
@@ -29,16 +28,15 @@ def job_overrides() -> list[str]:
     return list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
 
 
-def planned_jobs(folder: Path) -> list[list[str]]:
-    """The overrides of each job of the last sweep into this folder and into each folder in it."""
-    planned = []
-    for record in sorted(folder.rglob(_RECORD)):
-        hydra: Any = OmegaConf.to_container(OmegaConf.load(record))["hydra"]  # type: ignore[index, call-overload]
-        arguments = [f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()]
-        loader = GlobalHydra.instance().config_loader() if GlobalHydra.instance().is_initialized() else None
-        parsed = OverridesParser.create(loader).parse_overrides(arguments + hydra["overrides"]["task"])
-        planned += BasicSweeper.split_arguments(parsed, None)[0]
-    return planned
+class PlanRecorder(Callback):
+    """Notes a sweep's jobs before they start, so that a merge can name those that never finish."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        arguments = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
+        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+        overrides = parser.parse_overrides([*arguments, *config.hydra.overrides.task])
+        if all(one.is_discrete_sweep() for one in overrides if one.is_sweep_override()):
+            add_to_plan(Path(config.hydra.sweep.dir), BasicSweeper.split_arguments(overrides, None)[0])
 
 
 def share_devices(devices: int) -> None:

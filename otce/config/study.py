@@ -190,11 +190,13 @@ class FusionConfig:
 class TrainerConfig:
     accelerator: str = "auto"
     devices: int = 1  # that pretrain a source together
+    precision: str = "32"  # of the backbones; costs and heads stay in float32 or better
     workers: int | None = None
     batch_size: int = 64
 
     def __post_init__(self) -> None:
         require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "mps"))
+        require_choice("trainer.precision", self.precision, ("32", "bf16"))
         require_at_least("trainer.devices", self.devices, 1)
         if self.workers is not None:
             require_at_least("trainer.workers", self.workers, 0)

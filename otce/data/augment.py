@@ -22,7 +22,7 @@ def augmented(images: Tensor, config: AugmentConfig, generator: Generator) -> Te
 
 def recoloured(views: Tensor, strength: float, generator: Generator) -> Tensor:
     factors = 1 + strength * (2 * torch.rand(3, len(views), 1, 1, 1, generator=generator) - 1)
-    brightness, contrast, saturation = factors.to(views.device)
+    brightness, contrast, saturation = factors.to(views.device, non_blocking=True)
     grey = views.mean(1, keepdim=True)
     views = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(views, saturation), contrast)
     return views.mul_(brightness).clamp_(0, 1)
@@ -43,12 +43,14 @@ def _sampling_grid(count: int, size: int, config: AugmentConfig, generator: Gene
     linear = torch.stack((cos, cos * shear - sin, sin, sin * shear + cos), 1).view(-1, 2, 2) * sides[:, None]
     centres = (2 * torch.arange(size, device=device) + 1) / size - 1
     points = torch.stack(torch.meshgrid(centres, centres, indexing="xy")).flatten(1)
-    grid = (linear.to(device) @ points + offset.to(device)[..., None]).view(count, 2, size, size)
+    grid = (linear.to(device, non_blocking=True) @ points + offset.to(device, non_blocking=True)[..., None]).view(
+        count, 2, size, size
+    )
     if config.warp:
         bends = 2 * config.warp * torch.randn(count, 2, _WARP_POINTS, _WARP_POINTS, generator=generator)
         # Cubic interpolation is linear and separable, and two small products are much faster than it.
         basis = interpolate(
             torch.eye(_WARP_POINTS)[None, None], (size, _WARP_POINTS), mode="bicubic", align_corners=True
-        )[0, 0].to(device)
-        grid += basis @ bends.to(device) @ basis.T
+        )[0, 0].to(device, non_blocking=True)
+        grid += basis @ bends.to(device, non_blocking=True) @ basis.T
     return grid.permute(0, 2, 3, 1)

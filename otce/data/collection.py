@@ -84,11 +84,9 @@ def _from_list(key: str, path: Path, cache: Cache) -> Collection:
     _require_whole_groups(key, path, lines)
     groups = {folder / line.name: line.group for line in lines if line.group}
     notes = []
-    if other_columns and not groups:
-        notes.append(
-            f"The columns {', '.join(other_columns)} of {path.name} are not read. "
-            'If one tells which images belong together, such as a patient or a video, name it "group".'
-        )
+    if other_columns:
+        hint = ' If one tells which images belong together, such as a patient or a video, name it "group".'
+        notes.append(f"The columns {', '.join(other_columns)} of {path.name} are not read.{hint * (not groups)}")
     listed = [(folder / line.name, line.label) for line in lines]
     return Collection(given_split(folder, train, validation, test, 0), listed, fingerprints, notes, groups)
 

@@ -89,28 +89,46 @@ def parse_list(path: Path) -> ImageList:
 def _lines(lines: list[str]) -> tuple[list[Line], list[str]]:
     """Anything above the header, or above the first image if there is none, is a title."""
     for start, line in enumerate(lines):
-        for separator in _SEPARATORS:
+        for separator in f"{_SEPARATORS} ":
             header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
             words = [re.sub(r"[\s_-]", "", cell).casefold() for cell in header]
             found = {key: [at for at, word in enumerate(words) if word in names] for key, names in _COLUMNS.items()}
-            if found["name"] and found["label"]:
+            # With only a path and a label between spaces, the path may hold spaces too.
+            if found["name"] and found["label"] and (separator != " " or found["split"] or found["group"]):
                 if twice := [" and ".join(header[at] for at in own) for own in found.values() if len(own) > 1]:
                     raise csv.Error(f"its columns {twice[0]} mean the same: remove or rename one")
-                columns = {key: own[0] for key, own in found.items() if own}
-                others = [cell for at, cell in enumerate(header) if cell and at not in columns.values()]
-                return list(_under_header(lines, start, separator, columns)), others
+                return _under_header(lines, start, separator, {key: own[0] for key, own in found.items() if own})
         if _NAMES_IMAGE.search(line):
-            return list(_pairs(lines, start)), []
+            pairs = list(_pairs(lines, start))
+            endings = {plain(one.label.partition(" ")[2].rpartition(" ")[2]) for one in pairs}
+            if endings <= SPLIT_NAMES.keys() and len(endings) > 1:
+                raise csv.Error("each label ends in a split: add a header of path, label and split")
+            return pairs, []
     return [], []
 
 
-def _under_header(lines: list[str], start: int, separator: str, columns: dict[str, int]) -> Iterator[Line]:
-    header, *rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    for number, row in enumerate(rows, start + 2):
-        # Lists that were joined repeat their header.
-        if "".join(row).strip() and row != header:
-            cells = {key: row[column].strip() if column < len(row) else "" for key, column in columns.items()}
-            yield Line(number) if "".join(row[len(header) :]).strip() else Line(number, **cells)
+def _under_header(
+    lines: list[str], start: int, separator: str, columns: dict[str, int]
+) -> tuple[list[Line], list[str]]:
+    header, *rest = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    # Lists that were joined repeat their header.
+    rows = {
+        number: [cell.strip() for cell in row] + [""] * len(header)
+        for number, row in enumerate(rest, start + 2)
+        if "".join(row).strip() and row != header
+    }
+    others = [at for at, name in enumerate(header) if name.strip() and at not in columns.values()]
+    # A split is known by its values, whatever its column is called.
+    splits = [at for at in others if {plain(row[at]) for row in rows.values()} <= SPLIT_NAMES.keys()]
+    if rows and splits and "split" not in columns:
+        if len(splits) > 1:
+            raise csv.Error(f"{' and '.join(header[at] for at in splits)} both hold splits: name the one to use split")
+        columns, others = columns | {"split": splits[0]}, [at for at in others if at != splits[0]]
+    found = [
+        Line(number) if any(row[len(header) :]) else Line(number, **{key: row[at] for key, at in columns.items()})
+        for number, row in rows.items()
+    ]
+    return found, [header[at].strip() for at in others]
 
 
 def _pairs(lines: list[str], start: int) -> Iterator[Line]:

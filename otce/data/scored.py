@@ -1,5 +1,6 @@
 """The images of a target that a ranking scores."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from otce.data.collection import load_collection
 from otce.data.domains import Sample
 from otce.data.groups import units
+from otce.errors import InputError
 from otce.store.cache import Cache
 from otce.store.keys import digest
 
@@ -27,7 +29,7 @@ class ScoredImages:
     listed_labels: list[str]
     trains: list[bool]
     rows: list[int]
-    fingerprints: set[str]  # of all that train, sampled or not
+    training: list[Sample]  # sampled or not
     notes: list[str]
 
     @property
@@ -52,13 +54,19 @@ def load_scored(key: str, path: Path, most: int, seed: int, cache: Cache) -> Sco
     unit_of = dict(zip(rows, units(list(samples.values())), strict=True))
     names = [label for _, label in collection.listed]
     distinct = list({(samples[row].fingerprint, names[row]): row for row in rows}.values())
+    labelled = Counter(samples[row].fingerprint for row in distinct)
+    if torn := sorted(samples[row].path.name for row in distinct if labelled[samples[row].fingerprint] > 1):
+        notes.append(f"Left out {len(torn)} images whose pixels come under two labels, such as {', '.join(torn[:4])}.")
+    distinct = [row for row in distinct if labelled[samples[row].fingerprint] == 1]
+    if not distinct:
+        raise InputError(f"every image of {key} {path} comes under two labels")
     distinct.sort(key=lambda row: digest(seed, samples[row].fingerprint))
     labels, classes = pd.factorize(np.array([names[row] for row in distinct], object))
     kept = capped(torch.tensor(labels), most).tolist()
     chosen = [distinct[place] for place in kept]
     if held := len(trains) - len(rows):
         notes.append(f"The {held} validation and test images of the given split are not looked at.")
-    if copies := len(rows) - len(distinct):
+    if copies := len(rows) - len(distinct) - len(torn):
         notes.append(f"Left out {copies} images that are copies of others.")
     if len(chosen) < len(distinct):
         notes.append(f"Scored a sample of {len(chosen)} of the {len(distinct)} images; more would train a better head.")
@@ -73,6 +81,6 @@ def load_scored(key: str, path: Path, most: int, seed: int, cache: Cache) -> Sco
         names,
         trains,
         chosen,
-        {sample.fingerprint for sample in samples.values()},
+        list(samples.values()),
         notes,
     )

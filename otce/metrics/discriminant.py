@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from otce.transport.products import inner_products
+
 # The ridge for each row and each class, chosen by benchmarks/calibration.py.
 RIDGE = (0.0015, 0.03)
 
@@ -25,26 +27,33 @@ def _fit(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor
     """The class sizes and means, the residuals, and the ridge."""
     sizes = torch.bincount(labels, minlength=classes).to(features.dtype)
     means = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features) / sizes.clamp_min(1)[:, None]
-    return sizes, means, features - means[labels], RIDGE[0] * len(labels) + RIDGE[1] * classes
+    return (
+        sizes,
+        means,
+        means.index_select(0, labels).neg_().add_(features),
+        RIDGE[0] * len(labels) + RIDGE[1] * classes,
+    )
 
 
 def _factor(rows: Tensor, ridge: float) -> Tensor:
-    gram = rows @ rows.T
+    rows = rows.contiguous()
+    gram = inner_products(rows, rows)
     gram.diagonal().add_(ridge)
     return torch.linalg.cholesky(gram)
 
 
-def _solved(factor: Tensor, right: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(factor, right, upper=False)
+def _whitening(rows: Tensor, ridge: float) -> Tensor:
+    """The inverse of `_factor`."""
+    identity = torch.eye(len(rows), dtype=rows.dtype, device=rows.device)
+    return torch.linalg.solve_triangular(_factor(rows, ridge), identity, upper=False)
 
 
 def _products(residuals: Tensor, means: Tensor, ridge: float) -> _Products:
-    rows, width = residuals.shape
-    if rows >= width:
-        factor = _factor(residuals.T, ridge)
-        white, centres = _solved(factor, residuals.T), _solved(factor, means.T)
-        return _Products(white.square().sum(0), white.T @ centres, centres.T @ centres)
-    inverse = _solved(_factor(residuals, ridge), torch.eye(rows, dtype=means.dtype, device=means.device))
+    if len(residuals) >= residuals.shape[1]:
+        whitening = _whitening(residuals.T, ridge)
+        white, centres = inner_products(residuals, whitening), whitening @ means.T
+        return _Products(torch.linalg.vector_norm(white, dim=1).square(), white @ centres, centres.T @ centres)
+    inverse = _whitening(residuals, ridge)
     centres = inverse @ (residuals @ means.T)
     between = (means @ means.T - centres.T @ centres) / ridge
     return _Products(1 - ridge * inverse.square().sum(0), inverse.T @ centres, between)

@@ -26,6 +26,17 @@ def centred(rows: Tensor) -> Tensor:
     return shifted - shifted.mean(0)
 
 
+def standardised(rows: Tensor) -> Tensor:
+    """Centred, with a mean square length of one unless all are equal, in their own type."""
+    # Going through a row keeps a large common offset from rounding the rest away.
+    shifted = rows - rows[0]
+    low, high = map(float, shifted.aminmax())
+    if low == high:
+        return shifted
+    shifted = shifted.div_(max(high, -low)).sub_(shifted.mean(0))
+    return shifted.div_(torch.linalg.vector_norm(shifted, dim=1).square().mean().sqrt())
+
+
 def smaller_gram(rows: Tensor) -> Tensor:
     """`rows.T @ rows` or `rows @ rows.T`, which have the same spectrum."""
     return rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows

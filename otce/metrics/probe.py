@@ -8,7 +8,7 @@ from torch import Tensor
 from otce.errors import InputError
 from otce.metrics.discriminant import held_out_margins, leave_one_out_margins
 from otce.metrics.inputs import require_class_pairs
-from otce.metrics.moments import class_means
+from otce.metrics.moments import class_means, standardised
 from otce.metrics.separation import nearest_rows
 from otce.transport.clouds import Cloud
 from otce.transport.precision import exact_products
@@ -42,7 +42,7 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
     shares = torch.bincount(labels).double() ** (not balanced)
     units = torch.arange(len(labels), device=labels.device) if groups is None else groups
     unit_count, unseen = int(units.max()) + 1, torch.ones_like(labels, dtype=torch.bool) if unseen is None else unseen
-    if groups is None and (kept := _without_copies(points, labels)) is not None:
+    if (kept := _without_copies(points, labels)) is not None:
         points, labels, units, unseen = points[kept], labels[kept], units[kept], unseen[kept]
     folds = units if groups is None else _folds(units, labels, classes)
     lacking, lacking_overall = _share_held_with(folds, labels, classes), _share_held_with(folds, labels * 0, 1)
@@ -57,9 +57,9 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
     weights /= weights.sum()
 
     with exact_products(points.device):
-        features = _standardised(points)
+        features = standardised(points).float()
         margins = _margins(features, labels, classes, None if groups is None else folds).double()
-        neighbours = labels[nearest_rows(features, 1, groups)[:, 0]] == labels
+        neighbours = labels[nearest_rows(features, 1, None if groups is None else units)[:, 0]] == labels
     hits = _smoothed(margins, labels, judged)
     if not features.any():
         hits = neighbours = (labels == torch.bincount(labels).argmax()).double()
@@ -114,16 +114,6 @@ def _share_held_with(folds: Tensor, labels: Tensor, classes: int) -> Tensor:
     """For each row, the share of its class that lies in its fold."""
     _, cells, counts = (folds * classes + labels).unique(return_inverse=True, return_counts=True)
     return counts[cells].double() / torch.bincount(labels)[labels]
-
-
-def _standardised(points: Tensor) -> Tensor:
-    # Going through a row keeps a large common offset from rounding the rest away.
-    features = points - points[0]
-    if not (largest := max(float(features.max()), -float(features.min()))):
-        return features.float()
-    features = features.div_(largest).float()
-    features -= features.mean(0)
-    return features.div_(torch.linalg.vector_norm(features, dim=1).square().mean().sqrt())
 
 
 def _margins(features: Tensor, labels: Tensor, classes: int, folds: Tensor | None) -> Tensor:

@@ -9,10 +9,11 @@ from torch import Tensor
 from otce.config.checks import require_at_least, require_positive
 from otce.errors import InputError
 from otce.metrics.inputs import encode_groups, require_class_pairs, score_each
-from otce.metrics.moments import centred, class_means, class_sizes, class_sums, smaller_gram, spectrum
+from otce.metrics.moments import centred, class_means, class_sizes, class_sums, smaller_gram, spectrum, standardised
 from otce.transport.clouds import Cloud
+from otce.transport.products import inner_products
 
-_DISTANCES_AT_ONCE = 2**23
+_DISTANCES_AT_ONCE = 2**22
 
 
 def gbc(zt: Any, yt: Any, dimensions: int = 64) -> Tensor:
@@ -67,13 +68,19 @@ def _transrate(cloud: Cloud, distortion: float) -> Tensor:
 
 def nearest_rows(features: Tensor, k: int, groups: Tensor | None) -> Tensor:
     """For each row, the `k` nearest that are not itself or of its group, nearest first."""
-    squares, block, found = features.square().sum(1), max(1, _DISTANCES_AT_ONCE // len(features)), []
+    halves, block, found = (
+        torch.linalg.vector_norm(features, dim=1).square() / 2,
+        max(1, _DISTANCES_AT_ONCE // len(features)),
+        [],
+    )
     for start in range(0, len(features), block):
-        distances = torch.addmm(squares, features[start : start + block], features.T, alpha=-2)
-        distances.diagonal(start).fill_(torch.inf)
+        nearness = inner_products(features[start : start + block], features).sub_(halves)
+        nearness.diagonal(start).fill_(-torch.inf)
         if groups is not None:
-            distances.masked_fill_(groups[start : start + block, None] == groups, torch.inf)
-        found.append(distances.topk(k, largest=False).indices)
+            nearness.masked_fill_(groups[start : start + block, None] == groups, -torch.inf)
+        # NumPy's argmax is vectorised, and several times faster than torch's.
+        quick = k == 1 and nearness.device.type == "cpu"
+        found.append(torch.from_numpy(nearness.numpy().argmax(1, keepdims=True)) if quick else nearness.topk(k).indices)
     return torch.cat(found)
 
 
@@ -82,6 +89,6 @@ def _knn(cloud: Cloud, k: int, groups: Any) -> Tensor:
     others = len(cloud.points) - (1 if units is None else int(torch.bincount(units).max()))
     if others < k:
         raise InputError(f"zt has {len(cloud.points)} rows, and k={k} needs at least {k} outside each row's group")
-    neighbours = cloud.groups[nearest_rows(centred(cloud.points.detach()).to(cloud.points.dtype), k, units)]
+    neighbours = cloud.groups[nearest_rows(standardised(cloud.points.detach()), k, units)]
     support = (neighbours.unsqueeze(1) == neighbours.unsqueeze(2)).sum(2)
     return (neighbours.gather(1, support.argmax(1, keepdim=True))[:, 0] == cloud.groups).double().mean()

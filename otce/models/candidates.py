@@ -108,6 +108,8 @@ def _from_module(module: nn.Module, candidate: Candidate, size: int | None) -> M
     if not from_timm and not (candidate.mean and candidate.std):
         notes.append("Its images are normalised as for ImageNet, since it gives no mean and std.")
     backbone, head, example = as_backbone(module, steps)
+    if not from_timm and head is None:
+        notes.append(f"Its output, {backbone.width} wide, is taken as its features.")
     classes = [str(number) for number in range(head.out_features if head else 0)]
     if isinstance(candidate.model, str) and not candidate.weights and (subset := infer_imagenet_subset(module)):
         info = ImageNetInfo(subset)

@@ -46,10 +46,12 @@ def embed(
     parts = []
     with progress(description, count, "image") if bar is None else nullcontext(bar) as shown:
         for images in batches:
-            parts.append(backbone(images.to(device, non_blocking=True, memory_format=layout)).cpu())
+            with torch.autocast(device.type, torch.bfloat16, enabled=config.precision == "bf16"):
+                parts.append(backbone(images.to(device, non_blocking=True, memory_format=layout)).float())
             shown.update(len(images))
     backbone.to(home)
-    features = torch.cat(parts)
+    # Only now, so that a GPU never waits for the next batch.
+    features = torch.cat(parts).cpu()
     if not features.isfinite().all():
         raise InputError(
             f"{description}: the model gives NaN or infinite features; if it was trained here, lower the learning_rate"

@@ -1,6 +1,7 @@
 """Makes a backbone of a user's own module, and loads their own weights."""
 
 import copy
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from otce.models.preprocessing import Preprocessing
 from otce.models.tensor_files import read_tensors
 
 # What timm and torchvision call a classifier.
-_HEAD_NAMES = ("fc", "classifier", "head", "heads")
+_HEAD_NAME = re.compile(r"(fc|classifier|heads?)_?\d*")
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 
 
@@ -45,7 +46,9 @@ def _head(module: Any) -> nn.Linear | None:
             return head
         module.reset_classifier(0)
         return None
-    layers = [layer for name, child in module.named_children() if name in _HEAD_NAMES for layer in child.modules()]
+    layers = [
+        layer for name, child in module.named_children() if _HEAD_NAME.fullmatch(name) for layer in child.modules()
+    ]
     return next((layer for layer in reversed(layers) if isinstance(layer, nn.Linear)), None)
 
 
@@ -86,7 +89,7 @@ def load_state(module: nn.Module, state: Mapping[str, Any], where: Path) -> None
         raise InputError(f"{where} holds several such models, under {' and '.join(map(repr, complete))}: save one")
     prefix = min(complete or prefixes or [""], key=len)
     own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-    parts = {name.split(".")[0] for name in needed} - {*_HEAD_NAMES}
+    parts = {part for name in needed if not _HEAD_NAME.fullmatch(part := name.split(".")[0])}
     # A deeper model of the same family holds every weight of a shallower one.
     extra = [name for name in own.keys() - module.state_dict().keys() if name.split(".")[0] in parts]
     if unlike := [name for name in needed if name not in own] or sorted(extra):

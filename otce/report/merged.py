@@ -12,16 +12,15 @@ from otce.report.page import write_page
 from otce.report.text import Rows, as_csv, as_latex, estimate, read_table, records
 from otce.store.files import read_json, write_json, write_text
 from otce.store.output import RESULTS_FORMAT
+from otce.store.runs import REPEAT_KEYS
 from otce.studies.statistics import mean_interval
-
-# Runs that differ only in these are repeats of one experiment.
-_REPEAT_KEYS = ("seed", "tasks.repeat")
 
 
 class Setting(NamedTuple):
     label: dict[str, str]
     folder: Path
     jobs: int
+    sources: list[str]  # that its figures cover
     headline: dict[str, Any]
 
     @property
@@ -37,23 +36,28 @@ def _cell(value: Any) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def _over_repeats(table: pd.DataFrame, keys: list[str], figures: list[str]) -> Rows:
-    others = [key for key in keys if key not in _REPEAT_KEYS]
-    if others == keys:
+def _over_repeats(settings: list[Setting], figures: list[str]) -> Rows:
+    """Only runs that cover the same sources are averaged."""
+    repeats: dict[str, list[Setting]] = {}
+    mixed = len({tuple(one.sources) for one in settings}) > 1
+    for one in settings:
+        name = one._replace(label={key: value for key, value in one.label.items() if key not in REPEAT_KEYS})
+        covered = f" ({', '.join(one.sources) or 'no whole source'})" if mixed else ""
+        repeats.setdefault((name.name if name.label else "All") + covered, []).append(one)
+    if len(repeats) == len(settings):
         return []
-    numbers = list(map(str, table[figures].select_dtypes("number")))
+    numbers = [key for key in figures if not any(isinstance(one.headline.get(key), str) for one in settings)]
     rows = [["Mean over repeats", "Runs", *numbers]]
-    names = table.apply(lambda row: " ".join(f"{key}={row[key]}" for key in others) or "All", axis=1)
-    for name, own in table.groupby(names, sort=False):
-        means = (None if own[key].isna().any() else mean_interval(own[key]) for key in numbers)
-        rows.append([str(name), str(len(own)), *(estimate(mean, "", 1, 3) for mean in means)])
+    for title, own in repeats.items():
+        columns = (pd.Series([one.headline.get(key) for one in own], dtype=float) for key in numbers)
+        means = (None if column.isna().any() else mean_interval(column) for column in columns)
+        rows.append([title, str(len(own)), *(estimate(mean, "", 1, 3) for mean in means)])
     return rows
 
 
 def export_overview(settings: list[Setting], missing: list[str], config: EvaluateConfig, folder: Path) -> list[Rows]:
     """Returns the tables to print."""
-    keys = list(settings[0].label)
-    settings = sorted(settings, key=lambda one: [_natural(one.label[key]) for key in keys])
+    settings = sorted(settings, key=lambda one: list(map(_natural, one.label.values())))
     places = [Path(os.path.relpath(one.folder, folder)).as_posix() for one in settings]
     table = pd.DataFrame(one.label | one.headline | {"jobs": one.jobs} for one in settings).assign(folder=places)
     write_text(folder / "settings.csv", as_csv(table))
@@ -67,7 +71,7 @@ def export_overview(settings: list[Setting], missing: list[str], config: Evaluat
     figures = list({key: None for one in settings for key in one.headline if not key.startswith("prediction/")})
     rows = [["Setting", "Jobs", *figures]]
     rows += [[one.name, str(one.jobs), *(_cell(one.headline.get(key)) for key in figures)] for one in settings]
-    tables = {"settings": rows} | ({"repeats": means} if (means := _over_repeats(table, keys, figures)) else {})
+    tables = {"settings": rows} | ({"repeats": means} if (means := _over_repeats(settings, figures)) else {})
     for name, own in tables.items():
         write_text(folder / "tables" / f"{name}.tex", as_latex(own, 1))
     links = [

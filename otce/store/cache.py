@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from otce.store.files import read_json, replacing, versions, write_json
+from otce.store.files import read_json, replacing, user_path, versions, write_json
 from otce.store.keys import digest, file_digest
 
 # Raise this when the same inputs come to give another result.
@@ -20,8 +20,13 @@ class Entry(NamedTuple):
 
 
 class Cache:
-    def __init__(self, root: Path) -> None:
-        self.root = root / f"v{CACHE_FORMAT}"
+    def __init__(self, root: Path, precision: str = "32") -> None:
+        # Mixed precision changes nearly every entry, so it has a cache of its own.
+        self.root = root / (f"v{CACHE_FORMAT}" if precision == "32" else f"v{CACHE_FORMAT}-{precision}")
+
+    @classmethod
+    def of(cls, config: Any) -> "Cache":
+        return cls(user_path(config.cache_dir).absolute(), config.trainer.precision)
 
     def read(self, kind: str, inputs: Any) -> Any:
         """The JSON value stored for these inputs, or None."""

@@ -26,7 +26,7 @@ def run_identity(config: Any, *contents: Any) -> str:
     settings = {
         key: value for key, value in without_paths(asdict(config)).items() if key not in PLACE_KEYS + SHARE_KEYS
     }
-    return digest(settings, config.trainer.devices, contents, otce.__version__, CACHE_FORMAT)
+    return digest(settings, config.trainer.devices, config.trainer.precision, contents, otce.__version__, CACHE_FORMAT)
 
 
 def job_identity(config: Any, whole: str) -> str:

@@ -1,5 +1,6 @@
 """A run's output folder, which no other run may overwrite."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ class OutputFolder:
             for folder in (self.path, *(self.path / name for name in self.exports)):
                 remove_scratch(folder)
             stamp = {"format": RESULTS_FORMAT, "identity": self.identity, "config": config, "overrides": overrides}
-            write_json(self.path / MARKER, stamp | {"versions": versions()})
+            write_json(self.path / MARKER, stamp | {"versions": versions(), "written": time.time()})
             yield self.path
 
     def _lock(self) -> FileLock:

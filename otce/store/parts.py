@@ -15,6 +15,8 @@ class Part:
     # A job leaves it empty for the sources of other jobs.
     plan: dict[str, list[int]]
     details: dict[str, Any]
+    # A digest of each source's weights.
+    models: dict[str, str] = field(default_factory=dict)
     # For each source or backbone, by the row's place in the plan.
     measured: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
@@ -35,16 +37,23 @@ class Part:
         return replace(self, measured={unit: rows for unit, rows in self.measured.items() if not self.missing(unit)})
 
 
+def retrained(parts: Sequence[Part]) -> list[str]:
+    """The sources that jobs without a common cache have trained to different weights."""
+    return [unit for unit in parts[0].plan if len({part.models[unit] for part in parts if unit in part.models}) > 1]
+
+
 def merged(parts: Sequence[Part]) -> Part:
-    whole = parts[0]
+    """Without the rows of `retrained` sources, which are not of one study."""
+    whole, left_out = parts[0], retrained(parts)
     for part in parts[1:]:
         whole = replace(
             whole,
             plan=_union(whole.plan, part.plan),
+            models=part.models | whole.models,
             details=_union(whole.details, part.details),
             measured=_union(whole.measured, part.measured),
         )
-    return whole
+    return replace(whole, measured={unit: rows for unit, rows in whole.measured.items() if unit not in left_out})
 
 
 def _union(first: Any, second: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from otce.errors import InputError
@@ -11,8 +11,11 @@ from otce.store.identity import PLACE_KEYS, SHARE_KEYS, without_paths
 from otce.store.output import MARKER, RESULTS_FORMAT
 from otce.store.parts import PART, Part
 
-# What stands for the many settings that a config group changes.
-_GROUP_KEYS = ("name", "seed", "backbone.name", "budget.name", "tasks.setting")
+# Runs that differ only in these are repeats of one experiment.
+REPEAT_KEYS = ("seed", "tasks.repeat")
+# Each stands for the many settings that a config group changes.
+_GROUP_KEYS = ("name", "backbone.name", "budget.name", "tasks.setting")
+_PATHS = ("data.root", "source", "source_images", "target")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Run:
     identity: str
     config: dict[str, Any]
     overrides: list[str]
-    summary: dict[str, Any]
+    finished: float
     part: Part | None  # None for a job that is whole in itself
 
     @property
@@ -42,8 +45,8 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
                 raise ValueError(f"it has format {stamp['format']}, which needs a newer otce")
             if (own / "summary.json").exists() and not stamp["config"].get("runs"):
                 part = Part(**read_json(own / PART)) if (own / PART).exists() else None
-                summary = read_json(own / "summary.json")
-                runs.append(Run(own, stamp["identity"], stamp["config"], stamp["overrides"], summary, part))
+                _ = read_json(own / "summary.json")["headline"]
+                runs.append(Run(own, stamp["identity"], stamp["config"], stamp["overrides"], stamp["written"], part))
         except (ValueError, KeyError, TypeError) as error:
             faults.append(f"{own} cannot be read: {error}")
     return runs, faults
@@ -54,10 +57,20 @@ def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str
         yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, str(value))]
 
 
+def _compared(run: Run) -> dict[str, str]:
+    every = dict(_flattened(run.config))
+    # A path's last parts are enough to tell two apart, and a shared page should not hold the rest.
+    paths = {key: "/".join(PurePath(every[key]).parts[-2:]) for key in _PATHS if key in every}
+    return (
+        dict(_flattened(run.settings)) | paths | {key: every[key] for key in ("trainer.devices", "trainer.precision")}
+    )
+
+
 def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """For each run, what tells it from the others: the keys that the user set, where those are enough."""
-    flat = [dict(_flattened(run.settings)) for run in runs]
-    keys = [key for key in {key: None for own in flat for key in own} if len({own.get(key) for own in flat}) > 1]
+    """For each run, what tells it from the others. Runs whose labels differ only in `REPEAT_KEYS` are true repeats."""
+    flat = list(map(_compared, runs))
+    varying = [key for key in {key: None for own in flat for key in own} if len({own.get(key) for own in flat}) > 1]
+    repeats, keys = ([key for key in varying if (key in REPEAT_KEYS) == side] for side in (True, False))
     given = {*_GROUP_KEYS, *(override.split("=")[0].lstrip("+") for run in runs for override in run.overrides)}
 
     def distinct(chosen: list[str]) -> int:
@@ -65,10 +78,11 @@ def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
 
     if distinct(named := [key for key in keys if key in given]) == distinct(keys):
         keys = named
-        for key in reversed(_GROUP_KEYS[2:]):
+        for key in reversed(_GROUP_KEYS):
             keys = fewer if distinct(fewer := [other for other in keys if other != key]) == distinct(keys) else keys
+    labels = [{key: own.get(key, "") for key in keys + repeats} for own in flat]
     # Equal settings may have met other images, models or code.
     return [
-        {key: own.get(key, "") for key in keys} | ({"job": run.folder.name} if distinct(keys) < len(runs) else {})
-        for run, own in zip(runs, flat, strict=True)
+        label | ({"job": run.folder.name} if labels.count(label) > 1 else {})
+        for run, label in zip(runs, labels, strict=True)
     ]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from otce.config.evaluate import Candidate, RankConfig
 from otce.data.groups import with_their_groups
+from otce.data.names import plain
 from otce.data.scored import ScoredImages, capped, load_scored
 from otce.errors import InputError
 from otce.metrics.inputs import encode_labels, feature_rows, label_array
@@ -70,13 +71,16 @@ def from_model(
         images = load_scored(
             "images", user_path(candidate.images).absolute(), config.max_source_samples, config.seed, store
         )
-        source, seen = embedded(images, f"embed the source of {name}"), seen | images.fingerprints
+        source, seen = (
+            embedded(images, f"embed the source of {name}"),
+            seen | {sample.fingerprint for sample in images.training},
+        )
     elif model.sample:
         features, labels = model.sample
         source = _sampled(
             {"features": features, "labels": np.array(model.classes)[labels]}, config.max_source_samples, config
         )[0]
-    seen = with_their_groups(seen, target.samples)
+    seen = with_their_groups(seen, target.training)
     unseen = torch.tensor([sample.fingerprint not in seen for sample in target.samples])
     if not unseen.any():
         raise InputError("it was trained on all the target's images, so they cannot tell how it does on new ones")
@@ -148,9 +152,14 @@ def _read(key: str, given: Any) -> dict[str, Any]:
 def _aligned(arrays: Mapping[str, Any], target: ScoredImages) -> list[int] | None:
     """The file's row for each scored image, or None where the order is its own and does not matter."""
     found, every = pd.factorize(arrays["labels"])[0], np.array(target.listed_labels, object)
+    # Equal classes in another order give the same pattern of labels, so any names and groups must agree too.
+    given, known = (np.array([plain(str(label)) for label in labels]) for labels in (arrays["labels"], every))
+    named, groups = set(given) == set(known) and not all(map(str.isdigit, given)), arrays.get("groups")
     for listed in (np.arange(len(every)), np.flatnonzero(target.trains)):
-        if np.array_equal(pd.factorize(every[listed])[0], found):
-            return listed.searchsorted(target.rows).tolist()
+        if np.array_equal(known[listed], given) if named else np.array_equal(pd.factorize(every[listed])[0], found):
+            rows = listed.searchsorted(target.rows)
+            if groups is None or target.groups is None or _within(groups[rows], target.groups):
+                return rows.tolist()
     sizes = np.unique(every[target.trains], return_counts=True)[1]
     if (target.groups is None or "groups" in arrays) and sorted(sizes) == sorted(np.bincount(found)):
         return None
@@ -158,6 +167,11 @@ def _aligned(arrays: Mapping[str, Any], target: ScoredImages) -> list[int] | Non
         f"its {len(found)} labels are not those of the target's {len(every)} images: "
         "give one row for each image, or for each training image, in the target's order"
     )
+
+
+def _within(groups: Tensor, wider: Tensor) -> bool:
+    """Whether each group lies in one of the wider ones."""
+    return len(torch.stack((groups, wider), 1).unique(dim=0)) == len(groups.unique())
 
 
 def _sampled(arrays: Mapping[str, Any], most: int, config: RankConfig) -> tuple[Rows, Tensor]:

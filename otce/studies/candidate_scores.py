@@ -38,6 +38,7 @@ class Scores:
     values: dict[str, Any] = field(default_factory=dict)
     prediction: Prediction | None = None
     matching: Matching | None = None
+    class_sizes: tuple[int, ...] = ()
     rows_key: str = ""  # equal for candidates that were judged on the same rows
     key: str = ""
     notes: list[str] = field(default_factory=list)

@@ -15,7 +15,6 @@ from otce.data.tasks import sample_tasks, source_classes
 from otce.errors import InputError
 from otce.models.runtime import find_device
 from otce.store.cache import Cache
-from otce.store.files import user_path
 from otce.store.identity import job_identity, run_identity
 from otce.store.keys import derive_seed
 from otce.store.parts import Part
@@ -36,7 +35,7 @@ class CorrelationStudy:
 
     def __init__(self, config: StudyConfig) -> None:
         self.config, self.stopwatch = config, Stopwatch()
-        self.cache = Cache(user_path(config.cache_dir).absolute())
+        self.cache = Cache.of(config)
         find_device(config.trainer)
         self.metrics = load_metrics(config.metrics)
         with self.stopwatch.stage("checking images"):
@@ -61,6 +60,8 @@ class CorrelationStudy:
         self.domain_names = [domain.name for domain in domains]
         for name in names:
             self._require_enough_tasks(name)
+        if (most := max(map(len, self.tasks.values()))) < config.shards:
+            raise InputError(f"shards is {config.shards}, but the classes give a target only {most} different tasks")
         self.notes = [note for domain in domains for note in domain.notes]
         self.notes += [
             f"{name}: its classes give only {len(tasks)} different tasks."
@@ -118,7 +119,7 @@ class CorrelationStudy:
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
             source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
             fused += [source] if self.fusion_targets else []
-            folders[domain.name] = source.folder
+            folders[domain.name], part.models[domain.name] = source.folder, source.model_key
             details["sources"][domain.name] = {
                 "classes": domain.classes,
                 "training_images": source.model.provenance["images"],

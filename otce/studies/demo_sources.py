@@ -9,7 +9,6 @@ from otce.data.domains import load_domains
 from otce.data.rendered import rendered_root
 from otce.data.tasks import source_classes
 from otce.store.cache import Cache
-from otce.store.files import user_path
 from otce.studies.sources import CachedSource, starting_point
 from otce.studies.timing import Stopwatch
 from otce.training.fit import Fitter
@@ -23,7 +22,7 @@ _STUDY = StudyConfig(
 
 def demo_target_and_sources(config: RankConfig) -> tuple[Path, list[Candidate]]:
     """The sources are those of the demo study, and come from its cache if it has run."""
-    study, cache = replace(_STUDY, seed=config.seed), Cache(user_path(config.cache_dir).absolute())
+    study, cache = replace(_STUDY, seed=config.seed), Cache.of(config)
     domains, (weights, _) = load_domains(study.data, study.seed, cache), starting_point(study.backbone)
     sources = []
     for domain in (domain for domain in domains if domain.name != _TARGET):

@@ -23,7 +23,6 @@ from otce.models.runtime import find_device
 from otce.models.source import Source
 from otce.progress import progress
 from otce.store.cache import Cache
-from otce.store.files import user_path
 from otce.store.identity import job_identity, run_identity
 from otce.store.parts import Part
 from otce.studies.fewshot_models import FewShotModels
@@ -74,7 +73,7 @@ class FewShotStudy:
     def __init__(self, config: FinetuneConfig) -> None:
         assert config.image_size
         self.config, self.preprocessing = config, Preprocessing(config.image_size)
-        self.cache = Cache(user_path(config.cache_dir).absolute())
+        self.cache = Cache.of(config)
         find_device(config.trainer)
         for name in config.backbones:
             build_backbone(BackboneConfig(name, False, config.image_size))
@@ -113,6 +112,7 @@ class FewShotStudy:
         models = FewShotModels(self.images, self.preprocessing, config, self.cache, Fitter(config.trainer, logger))
         for backbone in backbones:
             source, source_key, folders[backbone] = models.source(backbone)
+            part.models[backbone] = source_key
             for computed in self._run_backbone(source, source_key, models, part):
                 if computed:
                     save(part)

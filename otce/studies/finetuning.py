@@ -89,7 +89,7 @@ class Finetuning:
 
     def __init__(self, config: FinetuneConfig) -> None:
         assert config.target
-        self.config, self.cache = config, Cache(user_path(config.cache_dir).absolute())
+        self.config, self.cache = config, Cache.of(config)
         find_device(config.trainer)
         self.source, folder = _starting_point(config), user_path(config.target).absolute()
         self.target = target = load_target(folder, config.split, config.seed, self.source.seen, self.cache)

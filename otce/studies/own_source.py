@@ -37,11 +37,14 @@ class OwnSource:
     def __init__(self, config: StudyConfig) -> None:
         if not config.data.root:
             raise InputError("set data.root to a folder of <class>/<image>, or to a list of paths and labels")
-        self.config, self.stopwatch, self.cache = config, Stopwatch(), Cache(user_path(config.cache_dir).absolute())
+        self.config, self.stopwatch, self.cache = config, Stopwatch(), Cache.of(config)
         find_device(config.trainer)
         path = user_path(config.data.root).resolve()
         collection = load_collection("data.root", path, self.cache)
         train, test = collection.split(config.data.test_fraction, config.seed)
+        train = {
+            name: [one for one in own if one.path not in collection.files.validation] for name, own in train.items()
+        }
         classes = [name for name, own in train.items() if own]
         test = unseen({name: test.get(name, []) for name in classes}, fingerprints_of(train))
         whole = Domain(path.name if path.is_dir() else path.stem, train, test, collection.notes)

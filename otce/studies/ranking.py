@@ -48,9 +48,9 @@ class RankingResult:
 
 def _named(sources: Any) -> dict[str, Candidate]:
     """A candidate without a name goes by what the user wrote."""
-    if isinstance(sources, Mapping):
+    if isinstance(sources, Mapping) and "labels" not in sources:
         candidates = [replace(Candidate.of(given), name=str(name)) for name, given in sources.items()]
-    elif isinstance(sources, Iterable) and not isinstance(sources, str | torch.nn.Module):
+    elif isinstance(sources, Iterable) and not isinstance(sources, str | Mapping | torch.nn.Module):
         candidates = list(map(Candidate.of, sources))
     else:
         candidates = [Candidate.of(sources)]
@@ -78,13 +78,15 @@ class Ranking:
 
     def __init__(self, target: str | Path | None, sources: Any, config: RankConfig) -> None:
         self.config, self.candidates, self.stopwatch = config, _named(sources), Stopwatch()
-        self.cache, self.metrics = Cache(user_path(config.cache_dir).absolute()), load_metrics(config.metrics)
+        self.cache, self.metrics = Cache.of(config), load_metrics(config.metrics)
         find_device(config.trainer)
         self.target: ScoredImages | None = None
-        self.class_sizes: list[int] = []
         if target is None:
             if any(one.model is not None for one in self.candidates.values()):
-                raise InputError("target must be a folder of <class>/<image>, or a list of paths and labels")
+                raise InputError(
+                    "a model needs a target: a folder of <class>/<image>, or a list of paths and labels. "
+                    'Features go in sources as a file, or as {"features": ..., "labels": ...}'
+                )
         elif not isinstance(target, str | PathLike) or fspath(target).lower().endswith(TENSOR_SUFFIXES):
             raise InputError(
                 "target takes a folder or a list of images: features go in sources, and then need no target"
@@ -93,7 +95,6 @@ class Ranking:
             with self.stopwatch.stage("checking images"):
                 path = user_path(target).absolute()
                 self.target = load_scored("target", path, config.max_samples, config.seed, self.cache)
-            self.class_sizes = sorted(torch.bincount(self.target.labels).tolist())
 
     def run(self) -> RankingResult:
         notes = list(self.target.notes) if self.target else []
@@ -104,6 +105,13 @@ class Ranking:
         if not any(one.prediction for one in scores):
             failures = [f"{one.name}: {error}" for one in scores for error in one.errors]
             raise InputError(f"no candidate could be ranked:{listing(failures)}")
+        sizes = Counter(one.class_sizes for one in scores if one.prediction).most_common(1)[0][0]
+        if self.target is None:
+            usual = next(one.name for one in scores if one.class_sizes == sizes)
+            unlike = f"its class sizes are not those of {usual}: all features must be of one target"
+            scores = [
+                Scores(one.name, errors=[unlike]) if one.class_sizes not in ((), sizes) else one for one in scores
+            ]
         notes += _add_otce(scores)
         for one in scores:
             if one.prediction:
@@ -117,7 +125,7 @@ class Ranking:
             key=lambda one: (one.values.get(by) is None, -(one.values.get(by) or 0), -one.values.get(PREDICTED, -1))
         )
         metrics = ["otce", *(metric.name for metric in self.metrics)]
-        return RankingResult(_table(scores, metrics), scores, metrics, self.class_sizes, notes)
+        return RankingResult(_table(scores, metrics), scores, metrics, list(sizes), notes)
 
     def _scores(self, number: int, name: str) -> Scores:
         log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
@@ -127,9 +135,11 @@ class Ranking:
             scores = CandidateScorer(found, self.config, Measurer(self.cache, self.stopwatch, name)).run(self.metrics)
         except OTCEError as error:
             return Scores(name, errors=[str(error)])
-        except (RuntimeError, MemoryError) as error:  # A user's model, or one that is too large for the device.
+        except OSError:
+            raise
+        except Exception as error:  # A user's own model may raise anything.
             return Scores(name, errors=[f"{type(error).__name__}: {str(error).strip()[:300]}"])
-        groups = found.target.groups
+        groups, scores.class_sizes = found.target.groups, tuple(sorted(torch.bincount(found.target.labels).tolist()))
         scores.rows_key = digest(found.target.labels.tolist(), None if groups is None else groups.tolist())
         return scores
 
@@ -137,12 +147,7 @@ class Ranking:
         candidate = self.candidates[name]
         if candidate.model is not None:
             return from_model(candidate, self.target, self.config, self.cache, name)
-        found = from_features(candidate, self.target, self.config)
-        sizes = sorted(torch.bincount(found.target.labels).tolist())
-        self.class_sizes = self.class_sizes or sizes
-        if self.target is None and sizes != self.class_sizes:
-            raise InputError("its class sizes are not those of the first candidate: features must be of one target")
-        return found
+        return from_features(candidate, self.target, self.config)
 
 
 def _add_otce(scores: Sequence[Scores]) -> list[str]:
@@ -154,7 +159,7 @@ def _add_otce(scores: Sequence[Scores]) -> list[str]:
         return []
     terms = ([one.values[name] for one in sourced] for name in ("domain_difference", "task_difference"))
     for one, score in zip(sourced, OTCE().predict(*terms).tolist(), strict=True):
-        one.values["otce"] = score
+        one.values["otce"] = round(score, 9) + 0.0
     return ["Without auxiliary tasks, otce uses the paper's fixed weights, standardised over the candidates."]
 
 
@@ -197,6 +202,7 @@ def rank(
     seed: int = 0,
     cache_dir: str | Path | None = None,
     accelerator: str = "auto",
+    precision: str = TrainerConfig.precision,
     batch_size: int = TrainerConfig.batch_size,
     **solver: Any,
 ) -> pd.DataFrame:
@@ -216,7 +222,7 @@ def rank(
         max_source_samples,
         dict(metrics or {}),
         SolverConfig(**solver),
-        TrainerConfig(accelerator, batch_size=batch_size),
+        TrainerConfig(accelerator, precision=precision, batch_size=batch_size),
     )
     result = Ranking(target, sources, config).run()
     for failure in result.failures:

@@ -23,7 +23,6 @@ from otce.models.segmenter import Segmenter
 from otce.models.source import WEIGHTS
 from otce.models.weights import serialised
 from otce.store.cache import Cache
-from otce.store.files import user_path
 from otce.store.identity import job_identity, run_identity
 from otce.store.keys import derive_seed
 from otce.store.parts import Part
@@ -56,7 +55,7 @@ class SegmentationStudy:
     def __init__(self, config: StudyConfig) -> None:
         assert config.segmentation
         self.config, self.settings, self.stopwatch = config, config.segmentation, Stopwatch()
-        self.cache = Cache(user_path(config.cache_dir).absolute())
+        self.cache = Cache.of(config)
         find_device(config.trainer)
         self.metrics = load_metrics(config.metrics)
         if any(metric.function is jc_otce for metric in self.metrics):

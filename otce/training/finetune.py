@@ -21,7 +21,7 @@ from otce.training.optimiser import optimisation
 
 def unit_spread(features: Tensor) -> Tensor:
     """Centred, with a mean square length of a half. Two such clouds have a mean cost of one."""
-    centred = features - features.mean(0)
+    centred = features.float() - features.float().mean(0)
     return centred * (2 * centred.square().sum(1).mean() + 1e-12).rsqrt()
 
 

@@ -48,14 +48,18 @@ class Fitter:
     config: TrainerConfig
     logger: Logger | None = None
 
+    @property
+    def _precision(self) -> str:
+        return "bf16-mixed" if self.config.precision == "bf16" else "32-true"
+
     def fit(self, module: LightningModule, batches: Any, epochs: int, name: str) -> None:
-        """Train on `batches`, which has a length and is read once an epoch."""
+        """Train on `batches`, which has a length and is read once an epoch, in float32."""
         self._fit(module, batches, Monitor(name, len(batches), epochs * len(batches)), [], max_epochs=epochs)
 
     def fit_steps(self, module: LightningModule, batches: Any, name: str, callbacks: Sequence[Callback] = ()) -> Curve:
         """Train on each of `batches` once."""
         monitor = Monitor(name, math.ceil(len(batches) / _CURVE_POINTS), len(batches))
-        self._fit(module, batches, monitor, callbacks, max_epochs=1)
+        self._fit(module, batches, monitor, callbacks, max_epochs=1, precision=self._precision)
         return monitor.curve
 
     def fit_on_all_devices(
@@ -64,7 +68,11 @@ class Fitter:
         """The module makes each epoch's loader for its rank. The fit goes on from any checkpoint in `folder`."""
         checkpoints = [Checkpoint(folder)] if folder else []
         start = checkpoints[0].latest() if checkpoints else None
-        options: dict[str, Any] = {"max_epochs": epochs, "reload_dataloaders_every_n_epochs": 1}
+        options: dict[str, Any] = {
+            "max_epochs": epochs,
+            "reload_dataloaders_every_n_epochs": 1,
+            "precision": self._precision,
+        }
         if self.config.devices == 1:
             self._fit(module, None, Monitor(name, batches, epochs * batches), checkpoints, start, **options)
             return

@@ -10,13 +10,14 @@ from torch.autograd.function import once_differentiable
 from torch.nn.utils.rnn import pad_sequence
 
 from otce.config.solver import SolverConfig
-from otce.transport.cost import MOST_STORED_ENTRIES, RowCost, StoredCost, product, product_cost
+from otce.transport.cost import MOST_STORED_ENTRIES, RowCost, StoredCost, product_cost
 from otce.transport.dense import member, require_dense_size, solve_dense
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
 from otce.transport.pair import Pair
 from otce.transport.plan import Plan, Solution
 from otce.transport.precision import exact_products
+from otce.transport.products import inner_products
 from otce.transport.schedule import Schedule
 from otce.transport.subsets import common_rows
 
@@ -149,7 +150,7 @@ def _shared_cost(
         return None
     union, indices = common
     whole = Pair.of(union, shared[0].points.detach(), epsilon)
-    matrix = product(-2 * whole.x, whole.y)
+    matrix = inner_products(-2 * whole.x, whole.y).numpy()
     shared_on_rows = [problem.rows is shared[0] for problem in problems]
     transposed = torch.from_numpy(matrix).T.contiguous().numpy() if any(shared_on_rows) else matrix
 

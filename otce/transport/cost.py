@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from otce.transport.products import inner_products
+
 # A larger cost is recomputed block by block on every pass.
 MOST_STORED_ENTRIES = 2**28
-_BLOCK_ENTRIES = 2**24
+_BLOCK_ENTRIES = 2**25
 _SAMPLE_ROWS = 32
 
 
@@ -48,25 +49,28 @@ class StreamedCost:
         self.left, self.right = left, right
         self.shape = (len(left), len(right))
 
+    def thinned(self, a: NDArray[Any]) -> tuple[StoredCost, NDArray[Any]]:
+        """As many rows as can be held, and their weights. Each row gives its own to the nearest of them."""
+        m, n = self.shape
+        kept = self.left[np.random.default_rng(0).permutation(m)[: max(1, MOST_STORED_ENTRIES // n)]]
+        halves = kept.square().sum(1).numpy() / 2
+        nearest = np.concatenate(
+            [np.subtract(block, halves, block).argmax(1) for _, block in StreamedCost(self.left, kept).blocks()]
+        )
+        return StoredCost(inner_products(kept, self.right).numpy()), np.bincount(nearest, a, len(kept))
+
     def blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
         size = max(1, _BLOCK_ENTRIES // len(self.right))
         buffer = self.left.new_empty(size, len(self.right))
         for start in range(0, len(self.left), size):
             rows = self.left[start : start + size]
-            yield start, torch.mm(rows, self.right.T, out=buffer[: len(rows)]).numpy()
+            yield start, inner_products(rows, self.right, buffer[: len(rows)]).numpy()
 
     def sample(self) -> NDArray[Any]:
-        return product(self.left[:: sample_stride(self.shape[0])], self.right)
-
-
-def product(left: Tensor, right: Tensor) -> NDArray[Any]:
-    """`left @ right.T` in memory from NumPy, whose huge pages spare most page faults."""
-    matrix = np.empty((len(left), len(right)), left.numpy().dtype)
-    torch.mm(left, right.T, out=torch.from_numpy(matrix))
-    return matrix
+        return inner_products(self.left[:: sample_stride(self.shape[0])], self.right).numpy()
 
 
 def product_cost(left: Tensor, right: Tensor) -> RowCost:
     if len(left) * len(right) > MOST_STORED_ENTRIES:
         return StreamedCost(left, right)
-    return StoredCost(product(left, right))
+    return StoredCost(inner_products(left, right).numpy())

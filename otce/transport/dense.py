@@ -81,20 +81,18 @@ def _newton_step(
     floor = rules.damping * gap.abs().sum(1, keepdim=True) / (b > 0).sum(1, keepdim=True)
     step = solve_dense_hessian(shares, a, gap.abs() / limit + floor + 1e-13 * mass + (b == 0), gap)
     step = torch.where(open_, step.nan_to_num(0.0).clamp(-limit, limit), 0)
-    for backtrack in range(rules.backtracks):
-        growth = _along_rows(shares, step.expm1())
-        # Each form is exact where the other loses its digits.
-        row_gain = torch.where(growth > -0.5, growth.log1p(), _along_rows(shares, step.exp()).log())
-        gain = (b * step).sum(1, keepdim=True) - (a * row_gain).sum(1, keepdim=True)
-        slope = (gap * step).sum(1, keepdim=True)
-        failed = open_ & ~((gain > rules.sufficient_gain * slope) & (slope > 0))
-        if backtrack == 0:
-            widened = torch.where(gain > rules.good_gain * slope, 2 * limit, limit)
-            limit = torch.where(failed, limit / 2, widened).clamp(1, rules.largest_limit)
-        if not failed.any():
-            break
-        step = torch.where(failed, step / 2, step)
-    return torch.where(failed, 0, step), limit
+    # Every length is tried in one product, since a loop would have to ask the host when to stop.
+    steps = step.unsqueeze(1) * 0.5 ** torch.arange(rules.backtracks, device=step.device).unsqueeze(1)
+    growth, totals = (torch.cat((steps.expm1(), steps.exp()), 1).to(shares.dtype) @ shares.mT).double().chunk(2, 1)
+    # Each form is exact where the other loses its digits.
+    row_gains = torch.where(growth > -0.5, growth.log1p(), totals.log())
+    gains = (steps @ b.unsqueeze(2) - row_gains @ a.unsqueeze(2)).squeeze(2)
+    slopes = (steps @ gap.unsqueeze(2)).squeeze(2)
+    gaining = (gains > rules.sufficient_gain * slopes) & (slopes > 0)
+    widened = torch.where(gains[:, :1] > rules.good_gain * slopes[:, :1], 2 * limit, limit)
+    limit = torch.where(open_ & ~gaining[:, :1], limit / 2, widened).clamp(1, rules.largest_limit)
+    longest = gaining & (gaining.cumsum(1) == 1)
+    return (steps * longest.unsqueeze(2)).sum(1), limit
 
 
 def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = False) -> tuple[Tensor, Tensor, Tensor]:
@@ -107,6 +105,7 @@ def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = Fal
         mass = _into_columns(shares, batch.a)
         error = (mass - batch.b).abs().sum(1)
         open_ = (error.unsqueeze(1) > stage.tolerance) & ~stalled
+        # The one look at the device for each iteration.
         worst, remaining = torch.stack((error.max(), open_.sum())).tolist()
         if schedule.ends(stage, worst, stalled=not remaining):
             return shares, sums, error
@@ -121,10 +120,9 @@ def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = Fal
         if newton:
             step, limit = _newton_step(shares, batch.a, batch.b, mass, limit, open_)
             stalled |= open_ & ~step.any(1, keepdim=True)
-            schedule.iterations += 1
         else:
             step = _sinkhorn_step(shares, batch.a, batch.b, mass) * open_
-            schedule.iterations += 1
+        schedule.iterations += 1
         del shares
         batch.move(stage.epsilon * step)
 

@@ -23,7 +23,9 @@ def solve_dense_hessian(shares: Tensor, a: Tensor, damping: Tensor, rhs: Tensor)
     diagonal.zero_()
     diagonal.copy_(damping - system.sum(-1))
     factor, _ = torch.linalg.cholesky_ex(system)
-    return torch.cholesky_solve(rhs.unsqueeze(-1), factor).squeeze(-1)
+    # On CUDA, cholesky_solve waits for the device to check its status.
+    halfway = torch.linalg.solve_triangular(factor, rhs.unsqueeze(-1), upper=False)
+    return torch.linalg.solve_triangular(factor.mT, halfway, upper=True).squeeze(-1)
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from otce.errors import ConvergenceError, InputError
+from otce.errors import ConvergenceError
 from otce.transport import dense
+from otce.transport.candidates import MOST_SPARSE_ENTRIES, Candidates, Reservoir, require_sparse_size, scan
 from otce.transport.coarse import coarsen
-from otce.transport.cost import RowCost, StoredCost
+from otce.transport.cost import RowCost, StoredCost, StreamedCost
 from otce.transport.duplicates import merge_duplicates
 from otce.transport.newton import Floats, balance
 from otce.transport.pieces import unbalanced_pieces
 from otce.transport.plan import Solution, SparsePlan
-from otce.transport.scan import add_column_mass, entries_per_row, select_entries
+from otce.transport.scan import add_column_mass, entries_per_row
 from otce.transport.schedule import STEP_RULES, Schedule, Stage
-
-MOST_SPARSE_ENTRIES = 2**26
 
 # Widths are reduced costs above a row's best, in epsilons.
 _MASS_WIDTH = 8.0
@@ -35,6 +34,7 @@ _ROUGH_TOLERANCE = 0.1
 _OVERRELAXATION = 1.8
 _STEPS_PER_LOOK = 20
 _EXTRAPOLATION = 0.12
+# Shifting pieces takes a pass over the cost, so a streamed one waits three times as long.
 _RUNS_BEFORE_SHIFT = 2
 # The share of the tolerance that the entries left out may carry.
 _OMITTED_SHARE = 0.05
@@ -51,27 +51,16 @@ class Balanced(NamedTuple):
     steps: int
 
 
-class _Candidates(NamedTuple):
-    """Every entry that was within `width` of its row's best under `potential`."""
-
-    counts: NDArray[Any]
-    columns: NDArray[Any]
-    costs: Floats
-    potential: Floats
-    width: float
-
-    def width_under(self, potential: Floats) -> float:
-        """The width up to which no entry can be missing now."""
-        moved = potential - self.potential
-        return float(self.width - (moved.max() - moved.min()))
-
-
 class _Solver:
     def __init__(self, cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> None:
         self.cost, self.a, self.b, self.schedule = cost, a, b, schedule
         self.sample = cost.sample()
         self.g = self.sample.sum(0, dtype=np.float64) / len(self.sample)
-        self.candidates: _Candidates | None = None
+        self.candidates: Candidates | None = None
+        self.rough, self.rough_a, self.reservoir = cost, a, None
+        if isinstance(cost, StreamedCost):
+            # Rough passes only warm the potentials up, so some of the rows will do.
+            (self.rough, self.rough_a), self.reservoir = cost.thinned(a), Reservoir(cost, self.sample)
 
     def spread(self) -> float:
         """The largest spread of a column once row and column means are out: one outlier must count."""
@@ -88,8 +77,8 @@ class _Solver:
     def rough_sinkhorn(self, epsilon: float) -> None:
         for index in range(min(_ROUGH_PASSES, self.schedule.left)):
             mass, potential = np.zeros(len(self.b), np.float32), self.g.astype(self.sample.dtype)
-            for start, block in self.cost.blocks():
-                add_column_mass(block, self.a[start:], potential, epsilon, mass)
+            for start, block in self.rough.blocks():
+                add_column_mass(block, self.rough_a[start:], potential, epsilon, mass)
             self.g += epsilon * (_OVERRELAXATION if index else 1) * np.log(self.b / mass)
             self.schedule.iterations += 1
             if np.abs(mass - self.b).sum() < _ROUGH_TOLERANCE:
@@ -110,27 +99,15 @@ class _Solver:
                 shifts = solve_sparse(pieces.cost, self.a, pieces.b, Schedule(config)).g.numpy()
                 self.g += (shifts - shifts @ pieces.b)[pieces.of_column]
 
-    def scan(self, width: float) -> _Candidates:
-        m, n = self.cost.shape
-        potential = self.g.astype(self.sample.dtype)
-        capacity = min(int(1.3 * m * self.entries_per_row(width)), MOST_SPARSE_ENTRIES) + n
-        counts, columns, costs, total = np.empty(m, np.int64), [], [], 0
-        new_columns, new_costs = np.empty(0, np.uint32), np.empty(0)
-        for start, block in self.cost.blocks():
-            done = 0
-            while done < len(block):
-                if len(new_costs) < n:
-                    new_columns, new_costs = np.empty(capacity, np.uint32), np.empty(capacity)
-                rows, count = select_entries(
-                    block[done:], potential, width, counts[start + done :], new_columns, new_costs
-                )
-                columns.append(new_columns[:count])
-                costs.append(new_costs[:count])
-                new_columns, new_costs = new_columns[count:], new_costs[count:]
-                done, total = done + rows, total + count
-                _require_sparse_size(total, m, n)
+    def scan(self, width: float, final: bool) -> Candidates:
+        # A wider scan costs little more, and serves later stages too.
+        widest = 30 * width
+        while not final and width < widest and self.entries_per_row(2 * width) < _SCANNED_ENTRIES_PER_ROW:
+            width *= 2
         self.schedule.iterations += 1
-        return _Candidates(counts, np.concatenate(columns), np.concatenate(costs), self.g.copy(), width)
+        # Frees their memory first.
+        self.candidates, self.rough, self.rough_a = None, self.cost, self.a
+        return self.reservoir.scan(self.g, width) if self.reservoir else scan(self.cost, self.sample, self.g, width)
 
     def exact_width(self) -> float:
         """The width, in epsilons, past which all entries together carry a sliver of the tolerance."""
@@ -147,14 +124,8 @@ class _Solver:
             width = needed + slack
             held = self.candidates.width_under(self.g) if self.candidates else 0.0
             if self.candidates is None or held < needed + slack / 4:
-                # A wider scan costs little more, and serves later stages too.
-                held = width
-                while (
-                    not stage.final and held < 30 * width and self.entries_per_row(2 * held) < _SCANNED_ENTRIES_PER_ROW
-                ):
-                    held *= 2
-                self.candidates = None  # frees their memory first
-                self.candidates = self.scan(held)
+                self.candidates = self.scan(width, stage.final)
+                held = self.candidates.width
             width = min(width, held)
             limits = (width, daring * width, stage.tolerance - omitted, min(schedule.left, steps), tuple(STEP_RULES))
             found = Balanced(*balance(*self.candidates[:3], self.a, self.b, self.g, epsilon, *limits))
@@ -169,20 +140,12 @@ class _Solver:
                 # A truncated problem can be infeasible, and then the potentials run away.
                 # Keep more entries, and venture less far beyond them.
                 runs = runs + 1 if found.drift > limits[1] - epsilon else 0
-                if runs >= _RUNS_BEFORE_SHIFT and found.error > before / 2:
+                if runs >= _RUNS_BEFORE_SHIFT * (3 if self.reservoir else 1) and found.error > before / 2:
                     self.shift_pieces(found, stage)
                 before = found.error
                 daring = max(0.85 * daring, 0.5)
                 if len(found.shares) < 30 * len(self.a):
                     slack = min(1.3 * slack, _WIDEST * epsilon)
-
-
-def _require_sparse_size(entries: float, m: int, n: int) -> None:
-    if entries > MOST_SPARSE_ENTRIES:
-        raise InputError(
-            f"the {m:,} x {n:,} plan is too spread out for the limit of {MOST_SPARSE_ENTRIES:,} sparse entries: "
-            "sample fewer rows or lower epsilon"
-        )
 
 
 def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Solution:
@@ -198,7 +161,9 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
     for stage in schedule.stages(0.0 if merged else solver.spread(), solver.full_range):
         epsilon, reached = stage.epsilon, solver.g.copy()
         per_row = solver.entries_per_row(_MASS_WIDTH * epsilon)
-        wide = per_row > _SPARSE_ENTRIES_PER_ROW
+        # Rough passes on some of the rows mislead once a column is near only a few of them.
+        thinned = solver.reservoir if not stage.final else None
+        wide = per_row > (thinned.room / 2 if thinned else _SPARSE_ENTRIES_PER_ROW)
         if not wide and earlier is not None:
             # The potentials move nearly in step with epsilon.
             solver.g += _EXTRAPOLATION * (reached - earlier)
@@ -209,7 +174,7 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
             if too_many and schedule.config.backend == "auto" and isinstance(cost, StoredCost):
                 matrix, *vectors = (torch.from_numpy(array).unsqueeze(0) for array in (cost.matrix, a, b, solver.g))
                 return dense.member(dense.solve_dense(matrix, vectors[0], vectors[1], schedule, vectors[2]), 0, m, n)
-            _require_sparse_size(m * per_row, m, n)
+            require_sparse_size(m * per_row, m, n)
             if per_row > _COARSE_ENTRIES_PER_ROW and not schedule.careful and not merged:
                 solver.start_from_coarse()
         elif wide:

@@ -1,0 +1,50 @@
+"""Features from JPEG files, beside the bare model on tensors that are ready."""
+
+from functools import partial
+from pathlib import Path
+
+import timm
+import torch
+
+import otce
+from benchmarks.timing import median_seconds, print_header, print_row
+from otce.cli.memory import reuse_freed_memory
+from otce.config.study import TrainerConfig
+from otce.data.domains import Sample
+from otce.models.candidates import load_model
+from otce.models.features import extract_features
+
+_MODELS = (
+    "resnet50.a1_in1k",
+    "resnet18.tv_in1k",
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+    "mobilenetv3_small_100.lamb_in1k",
+)
+_IMAGES = 256
+
+
+@torch.no_grad()
+def run(office31: Path) -> None:
+    reuse_freed_memory()
+    samples, config = (
+        [Sample(path, "") for path in sorted(office31.glob("amazon/*/*/*.jpg"))[:_IMAGES]],
+        TrainerConfig(),
+    )
+    print_header("Model, at 224 px", "Images a second", "The bare model", "Share")
+    for name in _MODELS:
+        backbone, bare = (
+            load_model(otce.Candidate(name), None).backbone,
+            timm.create_model(name, True, num_classes=0).eval(),
+        )
+        ours = _IMAGES / median_seconds(partial(extract_features, backbone, samples, config, name))
+        # In whichever layout is faster.
+        theirs = max(
+            config.batch_size
+            / median_seconds(
+                partial(
+                    bare.to(memory_format=layout), torch.randn(config.batch_size, 3, 224, 224).to(memory_format=layout)
+                )  # type: ignore[call-overload]
+            )
+            for layout in (torch.contiguous_format, torch.channels_last)
+        )
+        print_row(name.split(".")[0], f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.0%}")

@@ -1,0 +1,80 @@
+"""Office-31's standard study after pretraining and feature extraction, beside a plain loop over its tasks."""
+
+import logging
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+import otce
+from benchmarks.configs import configure
+from benchmarks.features import Labelled
+from benchmarks.heads import plain_loop
+from benchmarks.peers import cost_matrix, entropy_score, pot_exact
+from benchmarks.timing import print_header, print_row, timed, times
+from otce.config.study import StudyConfig
+from otce.report.text import duration
+from otce.studies.correlation import CorrelationStudy
+from otce.studies.sources import CachedSource
+from otce.studies.transfers import Transfers
+from otce.training.fit import Fitter
+from otce.training.linear_head import HeadTask
+
+
+def _pairs(study: CorrelationStudy) -> list[Transfers]:
+    """With their features read."""
+    config, pairs = study.config, []
+    for domain in study.sources:
+        source = CachedSource.of(
+            domain, study.initial_weights, config, study.cache, Fitter(config.trainer), study.stopwatch
+        )
+        source.accuracy_on(domain)
+        pairs += [
+            Transfers(source, one, study.tasks[one.name], config) for one in study.targets if one.name != domain.name
+        ]
+    for pair in pairs:
+        _ = pair.probabilities, pair.test_features
+    return pairs
+
+
+def _loop(pairs: list[Transfers]) -> list[float]:
+    """The paper's four metrics and the accuracy. LEEP, NCE and H-score are our own."""
+    accuracies = []
+    for pair in pairs:
+        model, features = pair.source.model, pair.embedded.features
+        source = Labelled(model.features.numpy(), model.labels.numpy())
+        for task, (rows, labels), (test, truth) in zip(pair.tasks, pair.train, pair.test, strict=True):
+            target = Labelled(features[rows].numpy(), labels.numpy())
+            cost = cost_matrix(source, target)
+            a, b = (np.full(size, 1 / size) for size in cost.shape)
+            plan = pot_exact(cost, a, b, 0)
+            _ = (plan * cost).sum(), entropy_score(plan, source, target), otce.h_score(*target)
+            _ = otce.leep(pair.probabilities[rows], labels), otce.nce(pair.probabilities[rows].argmax(1), labels)
+            with torch.enable_grad():
+                head = plain_loop(features, HeadTask(rows, labels, len(task.classes), task.seed), pair.config.head)
+            accuracies.append(head.evaluate(pair.test_features[test], truth)[0])
+    return accuracies
+
+
+def run(office31: Path) -> None:
+    logging.disable(logging.WARNING)
+    config = configure("train", StudyConfig, ["experiment=office31_standard", f"data.root={office31}", "budget=cpu"])
+    pairs = _pairs(study := CorrelationStudy(config))
+    with TemporaryDirectory() as folder:
+        for kind in ("images", "sources", "features"):
+            needed = [
+                pair.source.folder if kind == "sources" else study.cache.root / kind / pair.source.model_key
+                for pair in pairs
+            ]
+            for entry in {study.cache.root / kind} if kind == "images" else set(needed):
+                shutil.copytree(entry, Path(folder, entry.relative_to(study.cache.root.parent)))
+        fresh = CorrelationStudy(replace(config, cache_dir=folder))
+        ours, result = timed(fresh.run)
+    theirs, accuracies = timed(lambda: _loop(pairs))
+    print_header("Transfers", "The study, with its statistics", "A plain loop", "Largest gap in accuracy")
+    gap = np.abs(result.transfers["accuracy"] - accuracies).max()
+    print_row(len(accuracies), duration(ours), f"{duration(theirs)} ({times(theirs / ours)})", f"{gap:.3f}")
+    print(f"\n{fresh.stopwatch}")
