@@ -9,7 +9,7 @@ from problems import BACKENDS, entropy_of, features, oracle_differences, regot_p
 from scipy.stats import entropy
 
 import otce
-from otce.transport import clouds, cost, dense
+from otce.transport import candidates, clouds, cost, dense
 
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 seeds = pytest.mark.parametrize("seed", range(4))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from otce.config.evaluate import EvaluateConfig
 from otce.report.page import write_page
+from otce.report.tables import title
 from otce.report.text import Rows, as_csv, as_latex, estimate, read_table, records
 from otce.store.files import read_json, write_json, write_text
 from otce.store.output import RESULTS_FORMAT
@@ -32,6 +33,11 @@ def mark_missing(folder: Path, missing: list[str]) -> None:
     write_json(folder / "summary.json", read_json(folder / "summary.json") | {"missing": missing})
 
 
+def _header(key: str) -> str:
+    kind, _, name = key.partition("/")
+    return f"r, {title(name)}" if kind == "pearson" else key.replace("/", ", ")
+
+
 def _cell(value: Any) -> str:
     return "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
@@ -47,11 +53,11 @@ def _over_repeats(settings: list[Setting], figures: list[str]) -> Rows:
     if len(repeats) == len(settings):
         return []
     numbers = [key for key in figures if not any(isinstance(one.headline.get(key), str) for one in settings)]
-    rows = [["Mean over repeats", "Runs", *numbers]]
-    for title, own in repeats.items():
+    rows = [["Mean over repeats", "Runs", *map(_header, numbers)]]
+    for group, own in repeats.items():
         columns = (pd.Series([one.headline.get(key) for one in own], dtype=float) for key in numbers)
         means = (None if column.isna().any() else mean_interval(column) for column in columns)
-        rows.append([title, str(len(own)), *(estimate(mean, "", 1, 3) for mean in means)])
+        rows.append([group, str(len(own)), *(estimate(mean, "", 1, 3) for mean in means)])
     return rows
 
 
@@ -69,7 +75,7 @@ def export_overview(settings: list[Setting], missing: list[str], config: Evaluat
     summary = {"format": RESULTS_FORMAT, "headline": {"settings": len(settings)}, "settings": records(table)}
     write_json(folder / "summary.json", summary | {"missing": missing})
     figures = list({key: None for one in settings for key in one.headline if not key.startswith("prediction/")})
-    rows = [["Setting", "Jobs", *figures]]
+    rows = [["Setting", "Jobs", *map(_header, figures)]]
     rows += [[one.name, str(one.jobs), *(_cell(one.headline.get(key)) for key in figures)] for one in settings]
     tables = {"settings": rows} | ({"repeats": means} if (means := _over_repeats(settings, figures)) else {})
     for name, own in tables.items():
