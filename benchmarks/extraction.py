@@ -43,7 +43,7 @@ def run(office31: Path) -> None:
             / median_seconds(
                 partial(
                     bare.to(memory_format=layout), torch.randn(config.batch_size, 3, 224, 224).to(memory_format=layout)
-                )  # type: ignore[call-overload]
+                )
             )
             for layout in (torch.contiguous_format, torch.channels_last)
         )

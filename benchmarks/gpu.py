@@ -100,7 +100,8 @@ def check_references(arrays: Any, references: list[dict[str, Any]], device: str)
             rows = slice(*case[f"{side}_rows"])
             features = arrays[f"{case[side]}_features"][rows].astype(np.float32) * case["scale"] + case["offset"]
             sides += [torch.tensor(features, device=device), arrays[f"{case[side]}_labels"][rows]]
-        found = otce.differences(*sides, epsilon=case["epsilon"], backend="dense")  # type: ignore[misc]
+        zs, ys, zt, yt = sides
+        found = otce.differences(zs, ys, zt, yt, case["epsilon"], backend="dense")
         task, domain = (
             abs(float(found.task) - case["task_difference"]),
             abs(float(found.domain) / case["domain_difference"] - 1),

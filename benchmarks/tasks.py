@@ -33,7 +33,8 @@ def run(features: Features) -> None:
         tasks = [
             np.flatnonzero(np.isin(target.labels, rng.permutation(31)[:size])) for size in rng.integers(10, 32, 100)
         ]
-        ours = partial(otce.f_otce, *source, *map(list, zip(*map(target.rows, tasks), strict=True)))
+        zt, yt = ([side[rows] for rows in tasks] for side in target)
+        ours = partial(otce.f_otce, source.features, source.labels, zt, yt)
         scores, seconds = ours(), median_seconds(ours)
         with multiprocessing.get_context("forkserver").Pool(torch.get_num_threads(), _hold, (source, target)) as pool:
             pool.map(_exact, tasks[:4], 1)

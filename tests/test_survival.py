@@ -16,7 +16,7 @@ from test_commands import python
 from test_study import TINY, configure, run
 from test_transfer import make_source
 
-from otce.cli.launch import _short_errors
+from otce.cli.failures import short_errors
 from otce.cli.train import train
 from otce.config.study import BackboneConfig, PretrainConfig, TrainerConfig
 from otce.data.target import load_source_images
@@ -119,7 +119,7 @@ def test_a_full_disk_is_named_and_the_same_command_continues(tmp_path, write_dom
         with monkeypatch.context() as patch:
             patch.setattr(Path, "write_bytes", filling(write_bytes, room))
             patch.setattr(Path, "write_text", filling(write_text, room))
-            with pytest.raises(SystemExit, match=f"the disk is full at {tmp_path}"), _short_errors():
+            with pytest.raises(SystemExit, match=f"the disk is full at {tmp_path}"), short_errors():
                 train(configure(tmp_path, *settings))
     found = pd.read_csv(train(configure(tmp_path, *settings)) / "transfers.csv")
     assert not list(tmp_path.rglob("*.otce-scratch"))
@@ -171,5 +171,5 @@ for call in (
 
 
 def test_running_out_of_memory_is_a_short_message():
-    with pytest.raises(SystemExit, match="out of memory: lower"), _short_errors():
+    with pytest.raises(SystemExit, match="out of memory: lower"), short_errors():
         torch.empty(2**50)

@@ -15,7 +15,7 @@ from test_study import TINY, configure
 
 from otce.cli.evaluate import evaluate
 from otce.cli.finetune import finetune
-from otce.cli.overrides import with_sweep_folder
+from otce.cli.sweep import with_sweep_folder
 from otce.cli.train import train
 from otce.errors import IncompleteError, InputError
 from otce.store.plan import add_to_plan, unfinished_jobs

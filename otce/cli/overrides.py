@@ -1,4 +1,4 @@
-"""Checks command-line overrides against the schema, and quotes the paths that Hydra's grammar rejects."""
+"""Checks command-line overrides against the schema, before Hydra sees them."""
 
 import dataclasses
 import difflib
@@ -10,16 +10,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 
+from otce.cli.grammar import OVERRIDE, as_candidates, as_text, is_sweep
 from otce.errors import InputError, listing
 from otce.store.files import user_path
-from otce.store.identity import PLACE_KEYS
-from otce.store.keys import digest
 
-_OVERRIDE = re.compile(r"(\+{0,2})([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 _TEXT_KEYS = (
     "data.root",
     "data.url",
@@ -35,8 +31,6 @@ _TEXT_KEYS = (
     "logger.entity",
     "logger.group",
 )
-_PIECES = re.compile(r"""\s*(?:\w+:\s*)?(?:'[^']*'|"[^"]*")|[\[\]{},]|[^\[\]{},]+""")
-_ENTRY = re.compile(r"(\w+:)\s*(.*)", re.DOTALL)
 # Stands for any name in a mapping.
 _ANY = "*"
 
@@ -62,15 +56,11 @@ def _filled_in(known: str, key: str) -> str:
 
 def with_experiment(arguments: Sequence[str], triggers: set[str], experiment: str) -> list[str]:
     """Chooses `experiment` if the arguments set one of the `triggers` and choose none themselves."""
-    keys = [found[2] if (found := _OVERRIDE.fullmatch(argument)) else None for argument in arguments]
+    keys = [found[2] if (found := OVERRIDE.fullmatch(argument)) else None for argument in arguments]
     if "experiment" in keys or not triggers & set(keys):
         return list(arguments)
     first = next(index for index, key in enumerate(keys) if key)
     return [*arguments[:first], f"experiment={experiment}", *arguments[first:]]
-
-
-def is_sweep(arguments: Sequence[str]) -> bool:
-    return any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
 
 
 def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> list[str]:
@@ -79,7 +69,7 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
     schema_keys, groups = _keys(schema), _groups(conf, command)
     prepared = []
     for argument in arguments:
-        found = _OVERRIDE.fullmatch(argument)
+        found = OVERRIDE.fullmatch(argument)
         if found and found[2].split(".")[0] != "hydra":
             _, key, value = found.groups()
             # Each key, and whether it lies in a mapping, where Hydra wants a mark for a new entry.
@@ -95,11 +85,11 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
                 hint = f"did you mean {' or '.join(close)}?" if close else "--help lists them"
                 raise InputError(f"there is no setting {key}; {hint}")
             elif key in _TEXT_KEYS:
-                argument = f"{key}={_as_text(value, is_sweep(arguments))}"
+                argument = f"{key}={as_text(value, is_sweep(arguments))}"
             elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
-                argument = f"{key}=[{','.join(_as_text(name.strip(), False) for name in names[1].split(','))}]"
+                argument = f"{key}=[{','.join(as_text(name.strip(), False) for name in names[1].split(','))}]"
             elif key == "sources":
-                argument = f"{key}={_as_candidates(value)}"
+                argument = f"{key}={as_candidates(value)}"
             elif keys[key]:
                 argument = f"++{key}={value}"
         prepared.append(argument)
@@ -121,47 +111,6 @@ def _require_own_experiments(names: Sequence[str], conf: Path, command: str) -> 
         path = conf / "experiment" / f"{name}.yaml"
         if path.is_file() and (owner := "finetune" if "recipes" in OmegaConf.load(path) else "train") != command:
             raise InputError(f"experiment={name} runs with {owner}.py (otce-{owner})")
-
-
-def _as_text(value: str, sweep: bool) -> str:
-    if value == "null" or value.startswith(("'", '"', "${")):
-        return value
-    return ",".join(QuotedString(part, Quote.single).with_quotes() for part in (value.split(",") if sweep else [value]))
-
-
-def _as_candidates(value: str) -> str:
-    """Quotes each name and path in a list of names and mappings, and leaves its structure alone."""
-    if value.startswith("${"):
-        return value
-    nesting, prepared = [], []
-    for piece in _PIECES.findall(value if value.startswith("[") else f"[{value}]"):
-        piece = piece.strip()
-        if piece in ("[", "{"):
-            nesting.append(piece)
-        elif piece in ("]", "}"):
-            nesting = nesting[:-1]
-        elif piece not in ("", ","):
-            key, text = found.groups() if nesting[-1:] == ["{"] and (found := _ENTRY.fullmatch(piece)) else ("", piece)
-            is_number = key == "image_size:" or nesting[-2:] == ["{", "["]
-            piece = key + (_as_text(text, False) if text and not is_number else text)
-        prepared.append(piece)
-    return "".join(prepared)
-
-
-def with_sweep_folder(arguments: Sequence[str], command: str) -> list[str]:
-    """A sweep's folder is its `output_dir`, or is named by its settings, so that the same command continues it."""
-    found = [one for argument in arguments if (one := _OVERRIDE.fullmatch(argument))]
-    given = {one[2]: one[3] for one in found}
-    if not is_sweep(arguments) or not found or "hydra.sweep.dir" in given:
-        return list(arguments)
-    settings = sorted(one[0] for one in found if one[2].split(".")[0] not in ("hydra", *PLACE_KEYS))
-    folder = f"outputs/{re.sub(r'[^A-Za-z0-9_]+', '+', given.get('experiment', command))[:60]}-{digest(settings)[:8]}"
-    if "output_dir" in given:
-        own = OverridesParser.create().parse_override(f"output_dir={given['output_dir']}")
-        if not own.is_sweep_override() and own.value() and "${" not in str(own.value()):
-            folder = str(user_path(str(own.value())))
-    first = list(arguments).index(found[0][0])
-    return [*arguments[:first], f"hydra.sweep.dir={_as_text(folder, False)}", *arguments[first:]]
 
 
 def _require_unshadowed(arguments: Sequence[str], conf: Path) -> None:

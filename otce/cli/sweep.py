@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,28 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from otce.cli.grammar import OVERRIDE, as_text, is_sweep
 from otce.errors import InputError
+from otce.store.files import user_path
+from otce.store.identity import PLACE_KEYS
+from otce.store.keys import digest
 from otce.store.plan import add_to_plan
+
+
+def with_sweep_folder(arguments: Sequence[str], command: str) -> list[str]:
+    """A sweep's folder is its `output_dir`, or is named by its settings, so that the same command continues it."""
+    found = [one for argument in arguments if (one := OVERRIDE.fullmatch(argument))]
+    given = {one[2]: one[3] for one in found}
+    if not is_sweep(arguments) or not found or "hydra.sweep.dir" in given:
+        return list(arguments)
+    settings = sorted(one[0] for one in found if one[2].split(".")[0] not in ("hydra", *PLACE_KEYS))
+    folder = f"outputs/{re.sub(r'[^A-Za-z0-9_]+', '+', given.get('experiment', command))[:60]}-{digest(settings)[:8]}"
+    if "output_dir" in given:
+        own = OverridesParser.create().parse_override(f"output_dir={given['output_dir']}")
+        if not own.is_sweep_override() and own.value() and "${" not in str(own.value()):
+            folder = str(user_path(str(own.value())))
+    first = list(arguments).index(found[0][0])
+    return [*arguments[:first], f"hydra.sweep.dir={as_text(folder, False)}", *arguments[first:]]
 
 
 def sweep_folder() -> Path | None:

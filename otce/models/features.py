@@ -1,6 +1,7 @@
 """Passes images through a frozen backbone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -27,7 +28,12 @@ class _Images(Dataset[Tensor]):
     preprocessing: Preprocessing
 
     def __getitem__(self, index: int) -> Tensor:
-        return self.preprocessing(read_image(self.samples[index].path))
+        return self.preprocessing.resized(read_image(self.samples[index].path))
+
+    def __getitems__(self, indices: list[int]) -> list[Tensor]:
+        """Pillow decodes without the interpreter's lock. A loader's worker process has one thread."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(self.__getitem__, indices))
 
 
 @torch.no_grad()
@@ -64,6 +70,12 @@ def _batch_size(config: TrainerConfig, preprocessing: Preprocessing) -> int:
     return max(1, min(config.batch_size, config.batch_size * _USUAL_SIZE**2 // preprocessing.size**2))
 
 
+def _normalised(batches: Iterable[Tensor], preprocessing: Preprocessing, config: TrainerConfig) -> Iterator[Tensor]:
+    """On the model's device, to which bytes travel four times faster than floats."""
+    device = find_device(config)
+    return (preprocessing.normalised(pixels.to(device, non_blocking=True) / 255) for pixels in batches)
+
+
 def image_batches(images: LabelledImages, size: int) -> Iterator[Tensor]:
     return (images.pixels[rows] for rows in torch.arange(len(images)).split(size))
 
@@ -71,9 +83,7 @@ def image_batches(images: LabelledImages, size: int) -> Iterator[Tensor]:
 def embed_images(
     backbone: nn.Module, preprocessing: Preprocessing, images: LabelledImages, config: TrainerConfig, description: str
 ) -> Tensor:
-    batches = (
-        preprocessing.normalised(pixels / 255) for pixels in image_batches(images, _batch_size(config, preprocessing))
-    )
+    batches = _normalised(image_batches(images, _batch_size(config, preprocessing)), preprocessing, config)
     return embed(backbone, batches, len(images), config, description)
 
 
@@ -82,4 +92,5 @@ def extract_features(
 ) -> Tensor:
     batches = BatchSampler(range(len(samples)), _batch_size(config, backbone.preprocessing), drop_last=False)
     loader = image_loader(_Images(samples, backbone.preprocessing), batches, config)
-    return embed(backbone.module, loader, len(samples), config, description, bar, backbone.layout)
+    inputs = _normalised(loader, backbone.preprocessing, config)
+    return embed(backbone.module, inputs, len(samples), config, description, bar, backbone.layout)

@@ -45,7 +45,10 @@ class Preprocessing:
 
     def normalised(self, images: Tensor) -> Tensor:
         """A model's input from resized images (n, 3, size, size) that run from 0 to 1."""
-        mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std))
+        mean, std = (
+            torch.tensor(values, dtype=images.dtype).to(images.device, non_blocking=True).view(3, 1, 1)
+            for values in (self.mean, self.std)
+        )
         return (images - mean).div_(std).contiguous(memory_format=torch.channels_last)
 
     def augmented(self, image: Image.Image, smallest_crop: float, flip: bool, seed: int) -> Tensor:

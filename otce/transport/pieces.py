@@ -25,7 +25,7 @@ _MOST_PIECES = 256
 class Pieces(NamedTuple):
     of_column: Integers
     cost: StoredCost
-    b: Floats
+    b: NDArray[Any]
 
 
 @njit(cache=True, nogil=True)
@@ -35,7 +35,7 @@ def _connected(
     """For each column, one column of its piece, and the mass that it lacks."""
     root, gap = np.arange(len(b)), b.copy()
 
-    def find(j: int) -> int:
+    def find(j: Any) -> Any:
         while root[j] != j:
             root[j] = root[root[j]]
             j = root[j]
