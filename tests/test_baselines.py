@@ -111,7 +111,7 @@ def test_knn_is_leave_one_out_and_the_nearer_row_breaks_a_tie(monkeypatch):
     assert [float(otce.knn((z + 1e4).astype(np.float32), y, k)) for k in (1, 2)] == pytest.approx([expected] * 2)
     voted = cross_val_score(KNeighborsClassifier(5), z, y % 2, cv=LeaveOneOut()).mean()
     assert float(otce.knn(z, y % 2, 5)) == pytest.approx(voted)
-    with pytest.raises(otce.InputError, match="k=70 needs at least 71"):
+    with pytest.raises(otce.InputError, match="k=70 needs at least 70 outside"):
         otce.knn(z, y, 70)
 
 

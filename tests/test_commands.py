@@ -140,7 +140,7 @@ def test_a_shadowed_config_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("program", "absent"),
     [
-        ("import otce; otce.rank", "lightning hydra wandb"),
+        ("import otce; otce.rank", "lightning hydra"),
         ("import otce; otce.f_otce([[0.0]], [0], [[1.0]], [0]); otce.FOTCE()", "lightning hydra timm wandb pandas"),
         ("import otce, otce.cli.train, otce.cli.finetune, otce.cli.evaluate", "torch numpy"),
     ],

@@ -22,7 +22,7 @@ def domain(tmp_path, cache, write_domains):
 def pretrain(domain, name="conv4", size=None, workers=0, **settings):
     config = PretrainConfig(**{"epochs": 1, "learning_rate": 3e-3} | settings)
     return pretrain_source(
-        domain.train, BackboneConfig(name, False, size), config, 0, Fitter(TrainerConfig("cpu", workers)), "art"
+        domain.train, BackboneConfig(name, False, size), config, 0, Fitter(TrainerConfig("cpu", workers=workers)), "art"
     )
 
 

@@ -15,13 +15,16 @@ from otce.studies.noise import ceiling_and_floor, noise_draws
 from otce.studies.predicted import predictions
 
 
-def clouds(seed, sizes, width, gap):
+def clouds(seed, sizes, width, gap, decay=0.0):
+    """With a `decay` of a half, the spectrum falls as that of a network's features does."""
     rng = np.random.default_rng(seed)
     centres, stretch = gap * rng.normal(size=(len(sizes), width)) / width**0.5, rng.uniform(0.5, 1.5, width)
 
     def draw(counts):
         labels = np.repeat(np.arange(len(counts)), counts)
-        return centres[labels] + stretch * rng.normal(size=(len(labels), width)), labels
+        return (centres[labels] + stretch * rng.normal(size=(len(labels), width))) / np.arange(
+            1, width + 1
+        ) ** decay, labels
 
     return draw(sizes), draw(np.multiply(sizes, 40))
 
@@ -71,13 +74,12 @@ def test_it_predicts_trained_heads_and_its_intervals_cover_them():
     rng, errors, covered = np.random.default_rng(0), [], []
     for seed in range(60):
         sizes = rng.integers(15, 50, rng.integers(2, 12))
-        train, test = clouds(seed, sizes, rng.choice([8, 64, 256]), rng.uniform(1, 4))
+        train, test = clouds(seed, sizes, rng.choice([8, 64, 256]), rng.uniform(1, 4), decay=0.5)
         found, truth = predict(*train), head_accuracy(train, test)
         errors.append(found.accuracy - truth)
         covered.append(found.interval()[0] <= truth <= found.interval()[1])
     assert np.abs(errors).mean() < 0.04
-    # Amid round noise the nearest row does worse than on real features, and pulls the prediction down.
-    assert -0.035 < np.mean(errors) < 0.01
+    assert abs(np.mean(errors)) < 0.02
     assert np.mean(covered) >= 0.8
 
 

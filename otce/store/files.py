@@ -42,7 +42,8 @@ def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
         scratch.replace(path)
     except OSError as error:
         # A failed write does not say where.
-        error.filename = error.filename or str(path)
+        if error.errno and not error.filename:
+            error.filename = str(path)
         raise
     finally:
         remove(scratch)
