@@ -3,16 +3,17 @@
 import importlib.util
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import otce
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.solver import measure
-from benchmarks.timing import median_seconds, print_header, print_row, times
+from benchmarks.timing import print_header, print_row, seconds_alone, times
 from otce.report.text import duration
 
 # Few-shot and standard tasks of Office-31, and a larger one.
@@ -24,6 +25,14 @@ _CASES = (
 )
 
 
+_PUBLISHED: dict[str, Callable[[Any], Any]] = {
+    "LogME": lambda ranker: ranker.LogME(),
+    "Regularised H-score": lambda ranker: ranker.HScore(),
+    "k-NN": lambda ranker: ranker.NearestNeighbors(k=1),
+}
+
+
+@cache
 def published_estimators() -> Any:
     """transformer-ranker's estimators, without its package's imports of transformers and datasets, or None."""
     package = importlib.util.find_spec("transformer_ranker")
@@ -47,29 +56,29 @@ def _in_batches(source: Labelled, target: Labelled) -> None:
     metric.compute()
 
 
+def _call(name: str, target: Labelled) -> None:
+    z, y = map(torch.from_numpy, target)
+    _PUBLISHED[name](published_estimators()).fit(z, y) if name in _PUBLISHED else getattr(otce, name)(z, y)
+
+
+def _both(source: Labelled, target: Labelled) -> None:
+    otce.differences(*source, *target)
+    otce.predicted_accuracy(*target)
+
+
 def run(features: Features) -> None:
-    ranker = published_estimators()
-    pairs: list[tuple[Callable[..., Any], Any]] = [
-        (otce.logme, ranker.LogME()),
-        (otce.regularised_h_score, ranker.HScore()),
-        (otce.knn, ranker.NearestNeighbors(k=1)),
-    ]
-    print_header(
-        "Rows", "LogME", "Regularised H-score", "k-NN", "`predicted_accuracy`", "With `differences`", "`FOTCE`"
-    )
+    print_header("Rows", *_PUBLISHED, "`predicted_accuracy`", "With `differences`", "`FOTCE`")
     for case in _CASES:
         source, target = draw(features, *case)
-        z, y = torch.from_numpy(target.features), torch.from_numpy(target.labels).unique(return_inverse=True)[1]
+        target = target._replace(labels=np.unique(target.labels, return_inverse=True)[1])
         cells = [
-            _beside(*(median_seconds(partial(call, z, y), 1) for call in (ours, theirs.fit))) for ours, theirs in pairs
+            _beside(*(seconds_alone(partial(_call, name, target)) for name in pair))
+            for pair in zip(("logme", "regularised_h_score", "knn"), _PUBLISHED, strict=True)
         ]
-        exact, probes = (
-            measure("ot.emd", source, target).seconds,
-            median_seconds(partial(otce.predicted_accuracy, z, y), 1),
+        exact = measure("ot.emd", source, target).seconds
+        calls = (
+            partial(_call, "predicted_accuracy", target),
+            partial(_both, source, target),
+            partial(_in_batches, source, target),
         )
-        solving = median_seconds(partial(otce.differences, *source, *target), 1)
-        cells += [
-            _beside(ours, exact)
-            for ours in (probes, probes + solving, median_seconds(partial(_in_batches, source, target), 1))
-        ]
-        print_row(f"{case[1]:,} x {case[3]:,}", *cells)
+        print_row(f"{case[1]:,} x {case[3]:,}", *cells, *(_beside(seconds_alone(call), exact) for call in calls))

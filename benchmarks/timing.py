@@ -1,8 +1,10 @@
 """Clocks and table rows."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,6 +22,13 @@ def median_seconds(call: Callable[[], object], seconds: float = 2.0) -> float:
     while len(times) < 3 or sum(times) < seconds:
         times.append(timed(call)[0])
     return statistics.median(times)
+
+
+def seconds_alone(call: Callable[[], object], seconds: float = 1.0) -> float:
+    """`median_seconds` in a process of its own, where no other library's idle threads slow it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        pool.submit(median_seconds, call, 0).result()
+        return pool.submit(median_seconds, call, seconds).result()
 
 
 def print_row(*cells: object) -> None:

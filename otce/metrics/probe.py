@@ -35,6 +35,7 @@ class Probe(NamedTuple):
     unjudged_classes: list[int]
 
 
+@torch.inference_mode()
 def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tensor | None = None) -> Probe:
     """A group, numbered from zero, is held out whole. Rows outside the mask `unseen` train, but are not judged."""
     points, labels, classes = cloud.points.detach(), cloud.groups, cloud.group_count
@@ -61,7 +62,7 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
         margins = _margins(features, labels, classes, None if groups is None else folds).double()
         neighbours = labels[nearest_rows(features, 1, None if groups is None else units)[:, 0]] == labels
     hits = _smoothed(margins, labels, judged)
-    if not features.any():
+    if not features[0].any() and not features.any():
         hits = neighbours = (labels == torch.bincount(labels).argmax()).double()
     accuracy = float(weights @ hits)
     errors = weights * (hits - accuracy)

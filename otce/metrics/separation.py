@@ -90,5 +90,7 @@ def _knn(cloud: Cloud, k: int, groups: Any) -> Tensor:
     if others < k:
         raise InputError(f"zt has {len(cloud.points)} rows, and k={k} needs at least {k} outside each row's group")
     neighbours = cloud.groups[nearest_rows(standardised(cloud.points.detach()), k, units)]
+    if k == 1:
+        return (neighbours[:, 0] == cloud.groups).double().mean()
     support = (neighbours.unsqueeze(1) == neighbours.unsqueeze(2)).sum(2)
     return (neighbours.gather(1, support.argmax(1, keepdim=True))[:, 0] == cloud.groups).double().mean()

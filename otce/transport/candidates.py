@@ -33,7 +33,8 @@ class Candidates(NamedTuple):
 
     def reduced(self, potential: Floats) -> tuple[Floats, Floats]:
         """Each entry's reduced cost, and each row's least."""
-        reduced = self.costs - potential[self.columns]
+        reduced = potential[self.columns]
+        np.subtract(self.costs, reduced, out=reduced)
         return reduced, np.minimum.reduceat(reduced, self.counts.cumsum() - self.counts)
 
 
@@ -75,7 +76,7 @@ class Reservoir:
     def __init__(self, cost: StreamedCost, sample: NDArray[Any]) -> None:
         self.cost, self.sample = cost, sample
         self.kept: Candidates | None = None
-        self.best, self.room = np.empty(0), MOST_SPARSE_ENTRIES / 2.5 / cost.shape[0]
+        self.best, self.room = np.empty(0), MOST_SPARSE_ENTRIES / 3 / cost.shape[0]
 
     def scan(self, g: Floats, width: float) -> Candidates:
         if self.kept and (drawn := self._drawn(self.kept, g, width)):
@@ -101,18 +102,18 @@ class Reservoir:
             return None
         limits = np.where(stale_rows, -np.inf, best + width)
         near = np.flatnonzero(reduced <= limits.repeat(kept.counts))
+        del reduced
         near = near[~stale_columns[kept.columns[near]]]
         found = [(kept.counts.cumsum().searchsorted(near, "right"), kept.columns[near], kept.costs[near])]
         if len(own := np.flatnonzero(stale_columns)):
             for start, block in StreamedCost(self.cost.left, self.cost.right[own]).blocks():
                 rows, columns = np.nonzero(block - g[own] <= limits[start : start + len(block), None])
-                found.append((start + rows, own[columns], block[rows, columns]))
+                found.append((start + rows, own[columns].astype(np.uint32), block[rows, columns]))
         if len(own := np.flatnonzero(stale_rows)):
             again = scan(StreamedCost(self.cost.left[own], self.cost.right), self.sample, g, width)
             found.append((own.repeat(again.counts), again.columns, again.costs))
         rows, columns, costs = map(np.concatenate, zip(*found, strict=True))
+        del found, near
         require_sparse_size(len(rows), m, n)
         order = rows.argsort(kind="stable")
-        return Candidates(
-            np.bincount(rows, minlength=m), columns[order].astype(np.uint32), costs[order], g.copy(), width
-        )
+        return Candidates(np.bincount(rows, minlength=m), columns[order], costs[order], g.copy(), width)

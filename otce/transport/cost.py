@@ -11,7 +11,7 @@ from otce.transport.products import inner_products
 
 # A larger cost is recomputed block by block on every pass.
 MOST_STORED_ENTRIES = 2**28
-_BLOCK_ENTRIES = 2**25
+_BLOCK_ENTRIES = 2**24
 _SAMPLE_ROWS = 32
 
 

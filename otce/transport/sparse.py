@@ -146,6 +146,7 @@ class _Solver:
                 daring = max(0.85 * daring, 0.5)
                 if len(found.shares) < 30 * len(self.a):
                     slack = min(1.3 * slack, _WIDEST * epsilon)
+            del found
 
 
 def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Solution:
