@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from otce.report.text import duration
 
 # At the paper's epsilon the plan is nearly a matching; at 10, plain Sinkhorn converges quickly.
 _CASES = ((256, 25, 0.1), (256, 256, 0.1), (256, 25, 10.0), (256, 256, 10.0))
-_BATCHES, _MOST_ITERATIONS, _CLASSES = 5, 20_000, 31
+_BATCHES, _MOST_ITERATIONS, _CLASSES = 3, 20_000, 31
 
 Problems = list[tuple[Labelled, Labelled]]
 
@@ -28,11 +29,17 @@ def ott_loss(epsilon: float, decay: float, momentum: float) -> Any:
     import jax
     from ott.geometry import epsilon_scheduler, geometry
     from ott.problems.linear.linear_problem import LinearProblem
-    from ott.solvers.linear import acceleration, sinkhorn
+    from ott.solvers.linear import acceleration, implicit_differentiation, sinkhorn
 
     numbers = jax.numpy
     solver = sinkhorn.Sinkhorn(
-        threshold=TOLERANCE / 2, max_iterations=_MOST_ITERATIONS, momentum=acceleration.Momentum(value=momentum)
+        threshold=TOLERANCE / 2,
+        max_iterations=_MOST_ITERATIONS,
+        momentum=acceleration.Momentum(value=momentum),
+        # A ridge and a loose tolerance make its linear solve quick.
+        implicit_diff=implicit_differentiation.ImplicitDiff(
+            solver_kwargs={"ridge_identity": 1e-4, "rtol": 1e-3, "atol": 1e-6}
+        ),
     )
 
     def loss(zs: Any, ys: Any, zt: Any, yt: Any) -> Any:
@@ -48,15 +55,16 @@ def ott_loss(epsilon: float, decay: float, momentum: float) -> Any:
     return lambda *problem: jax.block_until_ready(compiled(*problem))
 
 
-def time_ott(problems: Problems, epsilon: float) -> tuple[float, float]:
-    """The seconds and the worst marginal error of its fastest setting that converges, or else of its most exact."""
-    outcomes = []
+def time_ott(problems: Problems, epsilon: float) -> tuple[float, float, bool]:
+    """Seconds, the worst marginal error and whether the gradients are finite, at its fastest setting that converges."""
+    # A gradient that is not finite is then timed too, and named.
+    os.environ["EQX_ON_ERROR"], outcomes = "nan", []
     for decay, momentum in ((1.0, 1.0), (1.0, 1.5), (0.99, 1.5), (0.998, 1.8)):
         call = ott_loss(epsilon, decay, momentum)
         call(*problems[0][0], *problems[0][1])
         seconds, found = zip(*(timed(partial(call, *source, *target)) for source, target in problems), strict=True)
         error = float(np.nan_to_num(np.max([one[0][1] for one in found]), nan=math.inf))
-        outcomes.append((float(np.mean(seconds)), error))
+        outcomes.append((float(np.mean(seconds)), error, all(np.isfinite(one[1][1]).all() for one in found)))
     return min(outcomes, key=lambda outcome: (max(outcome[1], TOLERANCE), outcome[0]))
 
 
@@ -80,7 +88,8 @@ def run(features: Features) -> None:
             for call in (partial(_ours, tensors, otce.OTCELoss(epsilon)), partial(_exact, problems))
         )
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            seconds, error = pool.submit(time_ott, problems, epsilon).result()
+            seconds, error, finite = pool.submit(time_ott, problems, epsilon).result()
         missed = "" if error <= TOLERANCE else f", to an error of only {error:.0e}"
+        missed += "" if finite else ", with a NaN gradient"
         peers = f"{duration(seconds)} ({times(seconds / ours)}){missed}", f"{duration(exact)} ({times(exact / ours)})"
         print_row(f"{m} x {n}", epsilon, duration(ours), *peers)

@@ -124,3 +124,17 @@ def test_the_loss_trains_a_model():
         history[-1].backward()
         optimizer.step()
     assert history[-1] < 0.5 * history[0]
+
+
+@pytest.mark.parametrize("epsilon", [3.0, 10.0, 100.0])
+@pytest.mark.parametrize("tightness", [1, 30])
+def test_a_wide_plan_needs_no_refining(epsilon, tightness):
+    zs, ys, zt, yt = features(256, 200)
+    centres = 2 * np.random.default_rng(0).normal(size=(6, 64)).astype(np.float32)
+    zs, zt = centres[ys] + zs / tightness, centres[(yt + np.arange(200) // 150) % 6] + zt / tightness
+    gradients = []
+    for dtype, settings in ((torch.float32, {}), (torch.float64, {"tolerance": 1e-10, "backend": "dense"})):
+        x = torch.tensor(zt, dtype=dtype, requires_grad=True)
+        otce.f_otce(torch.tensor(zs, dtype=dtype), ys, x, yt, epsilon, **settings).backward()
+        gradients.append(x.grad.double())
+    assert (gradients[0] - gradients[1]).norm() < 0.01 * gradients[1].norm()

@@ -19,7 +19,7 @@ Integers = NDArray[np.int64]
 _TIE = 0.05
 # In epsilons above a row's best, past which the entries of a piece need not be summed.
 _REACH = 20.0
-_MOST_PIECES = 256
+_FEW_PIECES, _MOST_PIECES = 64, 256
 
 
 class Pieces(NamedTuple):
@@ -77,13 +77,22 @@ def _soft_minima(block: NDArray[Any], potential: Floats, order: Integers, ends: 
 
 
 def unbalanced_pieces(
-    cost: RowCost, plan: tuple[NDArray[Any], NDArray[Any], Floats], a: Floats, b: Floats, g: Floats, epsilon: float
+    cost: RowCost,
+    plan: tuple[NDArray[Any], NDArray[Any], Floats],
+    a: Floats,
+    b: Floats,
+    g: Floats,
+    epsilon: float,
+    stuck: bool,
 ) -> Pieces | None:
-    """The small problem, if most of the plan's error lies between its pieces."""
+    """The small problem, if most of the plan's error lies between its pieces.
+
+    Every sharp plan has many pieces, and shifting those repays its cost only if the Newton steps are `stuck`.
+    """
     roots, gap = _connected(*plan, a, b)
     piece = np.unique(roots, return_inverse=True)[1]
     imbalance, most = np.abs(np.bincount(piece, gap)), min(_MOST_PIECES, len(b) // 2)
-    if most < 2 or imbalance.sum() < 0.5 * np.abs(gap).sum():
+    if most < 2 or (len(imbalance) > _FEW_PIECES and not stuck) or imbalance.sum() < 0.5 * np.abs(gap).sum():
         return None
     # The pieces that are nearest to balance move as one.
     piece = np.minimum(np.argsort(np.argsort(-imbalance)), most - 1)[piece]

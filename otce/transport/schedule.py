@@ -93,6 +93,11 @@ class Schedule:
             yield Stage(warm, self.config.tolerance / 4 if self.careful else tolerance, final=False)
         yield Stage(epsilon, self.aim, final=True)
 
+    def for_wide_plan(self, final: Stage) -> Stage:
+        """The gradient of a plan with many entries a row does not ride on tiny ones, and needs little refining."""
+        self.aim = max(self.aim, self.config.tolerance / 10)
+        return final._replace(tolerance=self.aim)
+
     def ends(self, stage: Stage, error: float, stalled: bool) -> bool:
         """Whether the stage is over, given its error now and whether any step still gains."""
         if stage.final and error <= self.config.tolerance:

@@ -34,8 +34,8 @@ _ROUGH_TOLERANCE = 0.1
 _OVERRELAXATION = 1.8
 _STEPS_PER_LOOK = 20
 _EXTRAPOLATION = 0.12
-# Shifting pieces takes a pass over the cost, so a streamed one waits three times as long.
-_RUNS_BEFORE_SHIFT = 2
+# Runs of Newton steps that end at their reach. A shift takes a pass over the cost, for which a streamed one waits.
+_RUNS_BEFORE_SHIFT, _RUNS_WHEN_STUCK = 2, 6
 # The share of the tolerance that the entries left out may carry.
 _OMITTED_SHARE = 0.05
 
@@ -90,8 +90,8 @@ class _Solver:
             small = solve_sparse(coarse.cost, coarse.a, coarse.b, Schedule(self.schedule.config))
             self.g = coarse.column_potential(small.f.numpy(), self.b, self.schedule.config.epsilon)
 
-    def shift_pieces(self, found: Balanced, stage: Stage) -> None:
-        if pieces := unbalanced_pieces(self.cost, found[:3], self.a, self.b, self.g, stage.epsilon):
+    def shift_pieces(self, found: Balanced, stage: Stage, stuck: bool) -> None:
+        if pieces := unbalanced_pieces(self.cost, found[:3], self.a, self.b, self.g, stage.epsilon, stuck):
             tolerance = max(stage.tolerance, found.error / 100)
             config = replace(self.schedule.config, epsilon=stage.epsilon, tolerance=tolerance)
             # Only a shortcut: the Newton steps go on without it.
@@ -140,8 +140,8 @@ class _Solver:
                 # A truncated problem can be infeasible, and then the potentials run away.
                 # Keep more entries, and venture less far beyond them.
                 runs = runs + 1 if found.drift > limits[1] - epsilon else 0
-                if runs >= _RUNS_BEFORE_SHIFT * (3 if self.reservoir else 1) and found.error > before / 2:
-                    self.shift_pieces(found, stage)
+                if runs >= (_RUNS_WHEN_STUCK if self.reservoir else _RUNS_BEFORE_SHIFT) and found.error > before / 2:
+                    self.shift_pieces(found, stage, stuck=runs >= _RUNS_WHEN_STUCK)
                 before = found.error
                 daring = max(0.85 * daring, 0.5)
                 if len(found.shares) < 30 * len(self.a):
@@ -170,6 +170,7 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
             solver.g += _EXTRAPOLATION * (reached - earlier)
         earlier = reached
         if wide and stage.final:
+            stage = schedule.for_wide_plan(stage)
             per_row = solver.entries_per_row((solver.exact_width() + _SLACK) * epsilon)
             too_many = per_row > max(64, n / 8) or 2 * m * per_row > MOST_SPARSE_ENTRIES
             if too_many and schedule.config.backend == "auto" and isinstance(cost, StoredCost):
