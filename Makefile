@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DATA ?= data
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: .venv/.runtime
 	$(BIN)/python train.py
@@ -14,6 +15,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: .venv/.dev
+	$(BIN)/pip install -e ".[benchmarks]"
+	$(BIN)/python -m benchmarks $(DATA)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
