@@ -5,6 +5,7 @@ from problems import features
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+import otce
 from benchmarks.heads import own_trainer, plain_loop
 from otce.config.study import HeadConfig, TrainerConfig
 from otce.training import stacked_heads
@@ -57,3 +58,18 @@ def test_sizes_that_fill_no_whole_tile(rows, width, classes, batches):
     one, config = HeadTask(torch.arange(rows), torch.arange(rows) % classes, classes, 0), HeadConfig(4, batches, 1.0)
     found = retrain_heads(inputs, [one], config, FITTER)[0]
     torch.testing.assert_close(found, plain_loop(inputs, one, config), atol=1e-4, rtol=1e-3)
+
+
+def test_threads_change_no_head_and_no_score():
+    tasks, (zs, ys, zt, yt) = [task(3), task(6), task(4)], features(300, 260)
+    before, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            scores = otce.f_otce(
+                zs, ys, [zt[:size] for size in (150, 200, 260)], [yt[:size] for size in (150, 200, 260)]
+            )
+            found.append((retrain_heads(INPUTS, tasks, HeadConfig(epochs=5), FITTER), scores))
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
