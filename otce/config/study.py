@@ -19,6 +19,7 @@ from otce.config.solver import SolverConfig
 
 # Two weights and a bias.
 FEWEST_AUXILIARY_TASKS = 3
+TRANSPORT_COLUMNS = ("domain_difference", "task_difference", "marginal_error")
 TABLE_COLUMNS = (
     "setting",
     "seed",
@@ -32,9 +33,7 @@ TABLE_COLUMNS = (
     "test_samples",
     "accuracy",
     "log_likelihood",
-    "domain_difference",
-    "task_difference",
-    "marginal_error",
+    *TRANSPORT_COLUMNS,
     "probe_accuracy",
     "predicted_accuracy",
     "predicted_low",

@@ -21,11 +21,14 @@ def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
+def study_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that the jobs of one study share."""
+    return {key: value for key, value in without_paths(settings).items() if key not in PLACE_KEYS + SHARE_KEYS}
+
+
 def run_identity(config: Any, *contents: Any) -> str:
     """A digest of all that decides the results of a whole run. `contents` are digests of what its paths hold."""
-    settings = {
-        key: value for key, value in without_paths(asdict(config)).items() if key not in PLACE_KEYS + SHARE_KEYS
-    }
+    settings = study_settings(asdict(config))
     return digest(settings, config.trainer.devices, config.trainer.precision, contents, otce.__version__, CACHE_FORMAT)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from otce.errors import InputError
 from otce.store.files import read_json
-from otce.store.identity import PLACE_KEYS, SHARE_KEYS, without_paths
+from otce.store.identity import study_settings
 from otce.store.output import MARKER, RESULTS_FORMAT
 from otce.store.parts import PART, Part
 
@@ -29,8 +29,7 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that the jobs of one study share."""
-        return {key: value for key, value in without_paths(self.config).items() if key not in PLACE_KEYS + SHARE_KEYS}
+        return study_settings(self.config)
 
 
 def find_runs(folder: Path) -> tuple[list[Run], list[str]]:

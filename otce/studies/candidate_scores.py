@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from otce.config.evaluate import RankConfig
+from otce.config.study import TRANSPORT_COLUMNS
 from otce.errors import OTCEError
 from otce.metrics.coupling import label_flow
 from otce.metrics.differences import Differences
 from otce.metrics.entropy import conditional_entropy
+from otce.metrics.moments import class_sums
 from otce.metrics.plugin import MetricInputs, needs_source_data
 from otce.metrics.prediction import Prediction
 from otce.metrics.probe import Probe, run_probe
@@ -113,8 +115,7 @@ class CandidateScorer:
 
         stored = self._measure("transport", self.config.solver, compute)
         self.scores.matching = self._matching(stored, source.classes, by_transport=True)
-        names = "domain_difference", "task_difference", "marginal_error"
-        self.scores.values |= dict(zip(names, stored["differences"], strict=True))
+        self.scores.values |= dict(zip(TRANSPORT_COLUMNS, stored["differences"], strict=True))
         return Differences(*torch.tensor(stored["differences"], dtype=torch.float64))
 
     def _score(self, metric: Metric, differences: Differences | None) -> float | None:
@@ -138,9 +139,7 @@ class CandidateScorer:
 
     def _by_class(self, probabilities: Tensor) -> Tensor:
         target = self.found.target
-        return probabilities.new_zeros(len(target.classes), probabilities.shape[1]).index_add_(
-            0, target.labels, probabilities
-        )
+        return class_sums(probabilities, Cloud(probabilities, target.labels, len(target.classes)))
 
     def _matching(self, stored: dict[str, Any], classes: list[str], by_transport: bool) -> Matching:
         rows, columns = (

@@ -14,7 +14,7 @@ import torch
 
 from otce.config.evaluate import PREDICTED, TENSOR_SUFFIXES, Candidate, RankConfig
 from otce.config.solver import SolverConfig
-from otce.config.study import TrainerConfig
+from otce.config.study import TRANSPORT_COLUMNS, TrainerConfig
 from otce.data.scored import ScoredImages, load_scored
 from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE
@@ -176,7 +176,7 @@ def _table(scores: Sequence[Scores], metrics: list[str]) -> pd.DataFrame:
 
     numbers = (
         [PREDICTED, "predicted_low", "predicted_high"],
-        [*metrics, "domain_difference", "task_difference", "marginal_error"],
+        [*metrics, *TRANSPORT_COLUMNS],
     )
     rows = [
         {"source": one.name, "rank": place if one.prediction else None, "tied_with": ties(one), **one.values}

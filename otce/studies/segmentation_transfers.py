@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from otce.config.study import StudyConfig
+from otce.config.study import TRANSPORT_COLUMNS, StudyConfig
 from otce.data.sequences import VOID, Frames, VideoSequence
 from otce.metrics.differences import Differences
 from otce.metrics.pixels import pixel_differences
@@ -19,7 +19,6 @@ from otce.store.keys import derive_seed
 from otce.studies.measured import Measured, Measurer
 from otce.studies.plugins import Metric, own_code_key
 from otce.studies.predicted import probe_columns
-from otce.studies.transfers import TRANSPORT_COLUMNS
 from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads
 from otce.training.linear_head import HeadTask

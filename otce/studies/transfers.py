@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from otce.config.recipe import NewHeadConfig, RecipeConfig
-from otce.config.study import StudyConfig
+from otce.config.study import TRANSPORT_COLUMNS, StudyConfig
 from otce.data.domains import ClassSamples, Domain, content, flatten
 from otce.data.labelled import LabelledImages
 from otce.data.tasks import Task
@@ -28,7 +28,6 @@ from otce.training.heads import retrain_heads
 from otce.training.linear_head import Head, HeadTask
 from otce.training.transfer import Transfer
 
-TRANSPORT_COLUMNS = ("domain_difference", "task_difference", "marginal_error")
 _HEADS_AT_ONCE = 100
 _SOLVED_AT_ONCE = 25
 

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from otce.errors import InputError
 from otce.transport.cost import RowCost, StreamedCost
+from otce.transport.newton import Floats
 from otce.transport.scan import entries_per_row, select_entries
 
 MOST_SPARSE_ENTRIES = 2**26
 # Once this share of the cost must be computed again, a new reservoir is the better buy.
 _MOST_RECOMPUTED = 0.3
-
-Floats = NDArray[np.float64]
 
 
 class Candidates(NamedTuple):

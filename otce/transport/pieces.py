@@ -11,8 +11,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from otce.transport.cost import RowCost, StoredCost
+from otce.transport.newton import Floats
 
-Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 # A row ties two columns together if it sends the one at least this share of what it sends the other.
