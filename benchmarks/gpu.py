@@ -5,9 +5,9 @@ each with `source`, `target`, their `_rows` as slices, `scale`, `offset`, `epsil
 """
 
 import argparse
-import importlib
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,77 +18,20 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 import otce
+from benchmarks.features import Labelled
+from benchmarks.gpu_peers import PEERS, Peer
+from benchmarks.loss import ott_cell
 from benchmarks.timing import median_seconds, print_header, print_row, timed, times
 from otce.config.solver import EPSILON, TOLERANCE
 from otce.metrics.entropy import conditional_entropy
 from otce.report.text import duration
 from otce.store.files import read_json
 
-# From clouds (batch, rows, width) and an effort, in iterations, to plans (batch, m, n).
-Peer = Callable[[Tensor, Tensor, int], Tensor]
 Problems = tuple[Tensor, Tensor, Tensor, Tensor]
 
-
-def _cost(x: Tensor, y: Tensor) -> Tensor:
-    cost = -2 * (x - x.mean(1, keepdim=True)) @ (y - y.mean(1, keepdim=True)).mT
-    cost = cost - cost.detach().amin(2, keepdim=True)
-    return cost - cost.detach().amin(1, keepdim=True)
-
-
-def _pot(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    solve, threshold = importlib.import_module("ot").solve_batch, TOLERANCE / math.sqrt(x.shape[1] + y.shape[1])
-    return solve(
-        _cost(x, y), reg=EPSILON, max_iter=effort, tol=threshold, grad="autodiff" if y.requires_grad else "detach"
-    ).plan
-
-
-def _geomloss(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    return importlib.import_module("geomloss.ot").solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort).plan
-
-
-def _flash_sinkhorn(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    make = importlib.import_module("flash_sinkhorn").SamplesLoss
-    loss = make(blur=EPSILON**0.5, scaling=math.exp(-6 / effort), potentials=True, allow_tf32=False)
-    f, g = (torch.stack(side).double() for side in zip(*map(loss, x, y), strict=True))
-    cost = torch.cdist(x.double(), y.double()).square()
-    return ((f.view(len(x), -1, 1) + g.view(len(x), 1, -1) - cost) / EPSILON).exp() / (x.shape[1] * y.shape[1])
-
-
-def _curegot(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    solve, threshold = (
-        importlib.import_module("curegot").torch.sinkhorn_splr,
-        TOLERANCE / math.sqrt(x.shape[1] + y.shape[1]),
-    )
-    a, b = (side.new_full(side.shape[1:2], 1 / side.shape[1], dtype=torch.float64) for side in (x, y))
-    return torch.stack(
-        [solve(cost, a, b, EPSILON, tol=threshold, max_iter=effort)["plan"] for cost in _cost(x, y).double()]
-    )
-
-
-_compiled: dict[int, Any] = {}
-
-
-def _ott(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    jax, ott = importlib.import_module("jax"), importlib.import_module("ott")
-
-    def plan(cost: Any) -> Any:
-        epsilon = ott.geometry.epsilon_scheduler.Epsilon(EPSILON, init=500.0, decay=math.exp(-12 / effort))
-        problem = ott.geometry.geometry.Geometry(cost_matrix=cost, epsilon=epsilon)
-        return ott.solvers.linear.solve(
-            problem, threshold=TOLERANCE / 2, min_iterations=effort // 2, max_iterations=effort
-        ).matrix
-
-    solve = _compiled.setdefault(effort, jax.jit(jax.vmap(plan)))
-    return torch.from_dlpack(jax.block_until_ready(solve(jax.numpy.from_dlpack(_cost(x, y)))))
-
-
-PEERS: dict[str, Peer] = {
-    "ot.solve_batch": _pot,
-    "geomloss": _geomloss,
-    "flash-sinkhorn": _flash_sinkhorn,
-    "cuRegOT": _curegot,
-    "OTT-JAX": _ott,
-}
+_FIRST_EFFORT = 20
+# Of a batch, a peer that solves one problem at a time gets this many, and its time is scaled up.
+_SAMPLED_PROBLEMS = 2
 
 
 def check_references(arrays: Any, references: list[dict[str, Any]], device: str) -> bool:
@@ -136,7 +79,7 @@ def _finished(entropy: Tensor, zt: Tensor) -> None:
 def _with_peer(peer: Peer, problems: Problems, effort: int) -> float:
     """Returns the worst marginal error."""
     zs, ys, zt, yt = problems
-    plans = peer(zs, zt, effort).double()
+    plans = peer.solve(zs, zt, effort).double()
     joints = one_hot(ys).double().mT @ plans @ one_hot(yt).double()
     _finished(conditional_entropy((joints + 1e-30).flatten(0, 1)), zt)
     errors = ((plans.detach().sum(axis) - 1 / plans.shape[3 - axis]).abs().sum(1) for axis in (1, 2))
@@ -144,46 +87,70 @@ def _with_peer(peer: Peer, problems: Problems, effort: int) -> float:
 
 
 def _time_peer(peer: Peer, problems: Problems, ours: float, limit: float) -> str:
-    """At the least effort that meets the tolerance, after a call that warms it up."""
-    effort = 100
-    while True:
-        try:
-            _with_peer(peer, problems, effort)
-            seconds, error = timed(partial(_with_peer, peer, problems, effort))
-        except ImportError:
-            return "not installed"
-        except Exception as failure:  # Each peer fails in its own way, and the others are still timed.
-            return f"failed: {type(failure).__name__}"
-        if error <= TOLERANCE:
-            return f"{duration(seconds)} ({times(seconds / ours)})"
-        if seconds > limit or effort > 10**6:
-            return f"miss: error {error:.0e} after {duration(seconds)} ({times(seconds / ours)})"
-        effort *= 2
-
-
-def _ours(problems: Problems) -> None:
+    """At the least effort that meets the tolerance, to within a half, or else at one that takes about `limit`."""
     zs, ys, zt, yt = problems
-    _finished(otce.f_otce(list(zs), list(ys), list(zt), list(yt), backend="dense").sum(), zt)
+    count = len(zs) if peer.batched else min(len(zs), _SAMPLED_PROBLEMS)
+    sample = (zs[:count], ys[:count], zt[:count], yt[:count])
+
+    def attempt(effort: int) -> tuple[float, float]:
+        peer.compile((count, zs.shape[1], zt.shape[1]), effort)
+        return timed(partial(_with_peer, peer, sample, effort))
+
+    try:
+        attempt(effort := _FIRST_EFFORT)
+        seconds, error = attempt(effort)
+        while error > TOLERANCE and seconds < limit / 2 and effort < 10**6:
+            effort = int(effort * min(limit / seconds, 30))
+            seconds, error = attempt(effort)
+        while error <= TOLERANCE and effort > _FIRST_EFFORT and (less := attempt(effort // 2))[1] <= TOLERANCE:
+            effort, seconds = effort // 2, min(seconds, less[0])
+    except ImportError:
+        return "not installed"
+    except Exception as failure:  # Each peer fails in its own way, and the others are still timed.
+        return f"failed: {failure!r:.80}"
+    seconds *= len(zs) / count
+    return f"{duration(seconds)} ({times(seconds / ours)})" + ("" if error <= TOLERANCE else f", error {error:.0e}")
 
 
-def time_device(arrays: Any, device: str, shrink: int, limit: float) -> None:
-    print_header("Work", "otce", *PEERS)
-    for batch, m, n, gradient in (
-        (100, 1000, 1000, False),
-        (1, 10_000, 10_000, False),
-        (1, 256, 25, True),
-        (1, 256, 256, True),
-    ):
-        batch, m, n = (max(size // shrink, min(size, 2)) for size in (batch, m, n))
-        problems = _problems(arrays, batch, m, n, device)
-        problems[2].requires_grad_(gradient)
-        _ours(problems)
-        ours = median_seconds(partial(_ours, problems), min(limit, 2.0))
-        # Of these calls only POT's gives the plan's gradient. `python -m benchmarks --only loss` has OTT-JAX's.
-        cells = [
-            _time_peer(peer, problems, ours, limit) if peer is _pot or not gradient else "" for peer in PEERS.values()
-        ]
-        print_row(f"{'The loss and backward' if gradient else batch}, {m:,} x {n:,}", duration(ours), *cells)
+def _ours(problems: Problems, epsilon: float = EPSILON) -> None:
+    zs, ys, zt, yt = problems
+    _finished(otce.f_otce(list(zs), list(ys), list(zt), list(yt), epsilon).sum(), zt)
+
+
+def _time_ours(problems: Problems, epsilon: float, limit: float) -> tuple[float, str]:
+    """Seconds on the device, and a cell for the same on the CPU."""
+    zs, ys, zt, yt = (part.detach().cpu().requires_grad_(part.requires_grad) for part in problems)
+    calls = [partial(_ours, placed, epsilon) for placed in (problems, (zs, ys, zt, yt))]
+    for call in calls:
+        call()
+    ours, on_cpu = (median_seconds(call, limit / 10) for call in calls)
+    return ours, f"{duration(on_cpu)} ({times(on_cpu / ours)})"
+
+
+def time_scores(arrays: Any, device: str, shrink: int, limit: float) -> None:
+    print_header("Problems", "`f_otce`", "On the CPU", *PEERS)
+    for batch, size in ((100, 1000), (1, 10_000)):
+        batch, size = max(batch // shrink, 1), size // shrink
+        problems = _problems(arrays, batch, size, size, device)
+        ours, on_cpu = _time_ours(problems, EPSILON, limit)
+        cells = [_time_peer(peer, problems, ours, limit) for peer in PEERS.values()]
+        print_row(f"{batch} of {size:,} x {size:,}", duration(ours), on_cpu, *cells)
+
+
+def time_loss(arrays: Any, device: str, limit: float) -> None:
+    """Of the peers, only these two give the plan's gradient."""
+    print_header("Batch", "Epsilon", "The loss and backward", "On the CPU", "ot.solve_batch", "OTT-JAX")
+    for n, epsilon in ((25, EPSILON), (256, EPSILON), (256, 10.0)):
+        zs, ys, zt, yt = problems = _problems(arrays, 1, 256, n, device)
+        source, target = (Labelled(z[0].cpu().numpy(), y[0].cpu().numpy()) for z, y in ((zs, ys), (zt, yt)))
+        zt.requires_grad_()
+        ours, on_cpu = _time_ours(problems, epsilon, limit)
+        # A larger epsilon is the same problem on smaller features.
+        scale = math.sqrt(EPSILON / epsilon)
+        pot = _time_peer(
+            PEERS["ot.solve_batch"], (zs * scale, ys, (zt.detach() * scale).requires_grad_(), yt), ours, limit
+        )
+        print_row(f"256 x {n}", epsilon, duration(ours), on_cpu, pot, ott_cell([(source, target)], epsilon, ours))
 
 
 def main() -> None:
@@ -194,13 +161,17 @@ def main() -> None:
     parser.add_argument(
         "--shrink", type=int, default=1, help="divide the timed sizes by this, to try the script on a CPU"
     )
-    parser.add_argument("--limit", type=float, default=10.0, help="the seconds after which a peer has missed")
+    parser.add_argument("--limit", type=float, default=5.0, help="the seconds after which a peer has missed")
     arguments = parser.parse_args()
+    # JAX would otherwise take most of the GPU's memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     arrays = dict(np.load(arguments.features))
     if not check_references(arrays, read_json(arguments.references), arguments.device):
         raise SystemExit(f"{arguments.device} does not give the reference values")
     print()
-    time_device(arrays, arguments.device, arguments.shrink, arguments.limit)
+    time_scores(arrays, arguments.device, arguments.shrink, arguments.limit)
+    print()
+    time_loss(arrays, arguments.device, arguments.limit)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,9 @@ def ott_loss(epsilon: float, decay: float, momentum: float) -> Any:
 
 def time_ott(problems: Problems, epsilon: float) -> tuple[float, float, bool]:
     """Seconds, the worst marginal error and whether the gradients are finite, at its fastest setting that converges."""
+    import jax
+
+    problems = jax.device_put(problems)
     # A gradient that is not finite is then timed too, and named.
     os.environ["EQX_ON_ERROR"], outcomes = "nan", []
     for decay, momentum in ((1.0, 1.0), (1.0, 1.5), (0.99, 1.5), (0.998, 1.8)):
@@ -66,6 +69,13 @@ def time_ott(problems: Problems, epsilon: float) -> tuple[float, float, bool]:
         error = float(np.nan_to_num(np.max([one[0][1] for one in found]), nan=math.inf))
         outcomes.append((float(np.mean(seconds)), error, all(np.isfinite(one[1][1]).all() for one in found)))
     return min(outcomes, key=lambda outcome: (max(outcome[1], TOLERANCE), outcome[0]))
+
+
+def ott_cell(problems: Problems, epsilon: float, ours: float) -> str:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        seconds, error, finite = pool.submit(time_ott, problems, epsilon).result()
+    missed = "" if error <= TOLERANCE else f", to an error of only {error:.0e}"
+    return f"{duration(seconds)} ({times(seconds / ours)}){missed}{'' if finite else ', with a NaN gradient'}"
 
 
 def _ours(tensors: list[list[torch.Tensor]], loss: otce.OTCELoss) -> None:
@@ -87,9 +97,5 @@ def run(features: Features) -> None:
             median_seconds(call) / _BATCHES
             for call in (partial(_ours, tensors, otce.OTCELoss(epsilon)), partial(_exact, problems))
         )
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            seconds, error, finite = pool.submit(time_ott, problems, epsilon).result()
-        missed = "" if error <= TOLERANCE else f", to an error of only {error:.0e}"
-        missed += "" if finite else ", with a NaN gradient"
-        peers = f"{duration(seconds)} ({times(seconds / ours)}){missed}", f"{duration(exact)} ({times(exact / ours)})"
+        peers = ott_cell(problems, epsilon, ours), f"{duration(exact)} ({times(exact / ours)})"
         print_row(f"{m} x {n}", epsilon, duration(ours), *peers)

@@ -1,10 +1,32 @@
+import os
 import struct
+from importlib import import_module
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from otce.store.cache import Cache
+from otce.transport.dense import solve_dense
+from otce.transport.plan import DensePlan, Solution
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture
+def backend(request, monkeypatch):
+    if request.param != "cuda":
+        return request.param
+
+    def solve_on_cuda(cost, a, b, schedule):
+        plan, *values, iterations = solve_dense(cost.cuda(), a.cuda(), b.cuda(), schedule)
+        return Solution(DensePlan(plan.mass.cpu()), *(value.cpu() for value in values), iterations)
+
+    for module in ("clouds", "sinkhorn"):
+        monkeypatch.setattr(import_module(f"otce.transport.{module}"), "solve_dense", solve_on_cuda)
+    return "dense"
 
 
 @pytest.fixture

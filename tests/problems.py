@@ -1,11 +1,16 @@
 """Seeded problems, and oracles that share no code with the package."""
 
 import numpy as np
+import pytest
 import regot
+import torch
 from scipy.spatial.distance import cdist
 from scipy.special import entr
 
-BACKENDS = ["auto", "dense"]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+# The `backend` fixture makes "cuda" the dense back end on a GPU.
+BACKENDS = ["auto", "dense", *(["cuda"] if torch.cuda.is_available() else [])]
+each_backend = pytest.mark.parametrize("backend", BACKENDS, indirect=True)
 
 
 def features(m, n, seed=0, width=64, classes=6):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from problems import features, oracle_differences
+from problems import features, needs_cuda, oracle_differences
 from test_heads import INPUTS, task
 from test_study import SCORES, run
 
@@ -15,8 +15,6 @@ from otce.training.heads import retrain_heads
 from otce.transport import dense, products
 from otce.transport.gradient import implicit_gradients
 from otce.transport.plan import DensePlan
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def test_no_iteration_reads_a_value_on_the_host():
@@ -46,9 +44,9 @@ def test_the_gpu_script_tells_right_values_from_wrong(device, capsys, monkeypatc
     assert gpu.check_references(arrays, [case], device)
     assert not gpu.check_references(arrays, [case | {"task_difference": entropy + 0.01}], device)
     monkeypatch.setattr(gpu, "PEERS", {name: gpu.PEERS[name] for name in ("ot.solve_batch", "geomloss")})
-    gpu.time_device(arrays, device, shrink=200, limit=0.001)
+    gpu.time_scores(arrays, device, shrink=200, limit=0.001)
     printed = capsys.readouterr().out
-    assert printed.count("x)") == 6
+    assert printed.count("x)") == 2 * 3
     assert "failed" not in printed
 
 

@@ -5,13 +5,22 @@ import ot
 import pandas as pd
 import pytest
 import torch
-from problems import BACKENDS, entropy_of, features, oracle_differences, regot_plan, squared_distances, uniform
+from problems import (
+    BACKENDS,
+    each_backend,
+    entropy_of,
+    features,
+    needs_cuda,
+    oracle_differences,
+    regot_plan,
+    squared_distances,
+    uniform,
+)
 from scipy.stats import entropy
 
 import otce
 from otce.transport import candidates, clouds, cost, dense
 
-each_backend = pytest.mark.parametrize("backend", BACKENDS)
 seeds = pytest.mark.parametrize("seed", range(4))
 
 
@@ -24,7 +33,7 @@ def random_features(seed):
     return features(*np.random.default_rng(seed).integers(20, 150, 2), seed)
 
 
-@pytest.mark.parametrize("backend", [*BACKENDS, "sparse"])
+@pytest.mark.parametrize("backend", [*BACKENDS, "sparse"], indirect=True)
 @pytest.mark.parametrize(
     ("m", "n", "scale", "epsilon"),
     [
@@ -160,7 +169,7 @@ def test_a_plan_over_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(cost, "MOST_STORED_ENTRIES", 0)
     monkeypatch.setattr(candidates, "MOST_SPARSE_ENTRIES", 10_000)
     monkeypatch.setattr(dense, "MOST_DENSE_ENTRIES", 10_000)
-    for backend in BACKENDS:
+    for backend in ("auto", "dense"):
         with pytest.raises(otce.InputError, match="limit of 10,000"):
             otce.f_otce(zs / 50, ys, zt / 50, yt, backend=backend)
 
@@ -225,7 +234,7 @@ def test_bad_input_is_named(change, message):
         otce.f_otce(**good | change)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_cuda
 def test_cuda_matches_the_cpu():
     zs, ys, zt, yt = features(256, 100)
     results = []

@@ -2,12 +2,11 @@ import numpy as np
 import ot
 import pytest
 import torch
-from problems import BACKENDS, features
+from problems import each_backend, features
 from torch.autograd import gradcheck
 
 import otce
 
-each_backend = pytest.mark.parametrize("backend", BACKENDS)
 TIGHT = {"eps": 1e-5, "atol": 1e-7, "rtol": 1e-5}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import ot
 import pytest
 import torch
-from problems import BACKENDS, entropy_of, features, marginal_error, regot_plan, squared_distances, uniform
+from problems import each_backend, entropy_of, features, marginal_error, regot_plan, squared_distances, uniform
 
 import otce
 from otce.metrics import joint, pixels
@@ -38,7 +38,7 @@ def oracle_jc_otce(zs, ys, zt, yt, gamma):
     return -entropy_of(plan, ys, yt)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@each_backend
 @pytest.mark.parametrize("gamma", [0.0, 0.2, 0.5, 1.0])
 def test_jc_otce_follows_its_definition(gamma, backend, monkeypatch):
     monkeypatch.setattr(joint, "_ENTRIES_AT_ONCE", 4000)

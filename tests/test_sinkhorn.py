@@ -2,11 +2,9 @@ import numpy as np
 import ot
 import pytest
 import torch
-from problems import BACKENDS, features, marginal_error, regot_plan, squared_distances, uniform
+from problems import each_backend, features, marginal_error, regot_plan, squared_distances, uniform
 
 import otce
-
-each_backend = pytest.mark.parametrize("backend", BACKENDS)
 
 
 def weighted_problem(m, n, seed=0):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from otce.errors import InputError
 from otce.transport.cost import sample_stride
+from otce.transport.fused.support import runs_kernels
 from otce.transport.plan import DensePlan, Solution, solve_dense_hessian
 from otce.transport.schedule import STEP_RULES, Schedule, Stage
 
@@ -15,6 +16,7 @@ _SINKHORN_PROGRESS = 0.4
 # Shares under exp(-this) become zero: denormals are slow.
 _CUTOFF = {torch.float32: 30.0, torch.float64: 60.0}
 _FLOAT32_TOLERANCE = 1e-5
+_MOST_FUSED_STEPS = 60
 
 
 def require_dense_size(m: int, n: int) -> None:
@@ -127,6 +129,18 @@ def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = Fal
         batch.move(stage.epsilon * step)
 
 
+def _balance_fused(batch: _Batch, stage: Stage, schedule: Schedule) -> bool:
+    """Whether the kernels met the stage. Their Hessian leaves small shares out, so a wide plan can outlast them."""
+    # Imported here because Triton may be missing.
+    from otce.transport.fused.launch import newton_steps
+
+    most = min(_MOST_FUSED_STEPS, schedule.config.max_iterations - schedule.iterations)
+    moved, steps, met = newton_steps(batch.reduced, batch.a, batch.b, stage, most)
+    schedule.count_aside(steps)
+    batch.move(stage.epsilon * moved)
+    return met
+
+
 def _survey(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, float]:
     """A first potential, and the largest spread of a column once row and column means are out."""
     stride = sample_stride(int((a > 0).sum(1).min()))
@@ -154,8 +168,10 @@ def solve_dense(cost: Tensor, a: Tensor, b: Tensor, schedule: Schedule, start: T
     )
     batch = _Batch(reduced, a, b, torch.zeros_like(a), torch.zeros_like(b))
     batch.move(start)
+    fused = runs_kernels(cost.device)
     for stage in schedule.stages(spread, lambda: float(cost.max()) - float(cost.min())):
-        shares, sums, error = _balance(batch, stage, schedule)
+        if not (fused and _balance_fused(batch, stage, schedule)) or stage.final:
+            shares, sums, error = _balance(batch, stage, schedule, newton=fused)
 
     row_costs = reduced.nan_to_num_(posinf=0.0).mul_(shares).sum(2) + batch.f
     total = (a * row_costs).sum(1) + (b * batch.g).sum(1)

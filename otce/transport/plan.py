@@ -57,7 +57,9 @@ class DensePlan:
 
     def pool(self, row_groups: Tensor, column_groups: Tensor, shape: tuple[int, int]) -> Tensor:
         """The mass summed over each pair of groups."""
-        by_rows = self.mass.new_zeros(shape[0], len(column_groups)).index_add_(0, row_groups, self.mass).double()
+        # CUDA adds in any order, which would show in float32.
+        mass = self.mass.double() if self.mass.is_cuda else self.mass
+        by_rows = mass.new_zeros(shape[0], len(column_groups)).index_add_(0, row_groups, mass).double()
         return by_rows.new_zeros(shape).index_add_(1, column_groups, by_rows)
 
     def solve_hessian(self, rhs: Tensor) -> Tensor:

@@ -30,6 +30,9 @@ class StepRules(NamedTuple):
     sufficient_gain: float = 0.1
     good_gain: float = 0.5
     backtracks: int = 20
+    # Conjugate gradients stop at this relative residual, or after this many products.
+    accuracy: float = 0.17
+    most_products: int = 200
 
 
 STEP_RULES = StepRules()
@@ -59,6 +62,11 @@ class Schedule:
     def left(self) -> int:
         """The iterations that the current stage may still take."""
         return self._deadline - self.iterations
+
+    def count_aside(self, iterations: int) -> None:
+        """Count iterations that are too cheap to use up the stage's patience."""
+        self.iterations += iterations
+        self._deadline = min(self._deadline + iterations, self.config.max_iterations)
 
     def stages(self, spread: float, full_range: Callable[[], float]) -> Iterator[Stage]:
         """Fall from near the spread of the cost to the epsilon asked for.
