@@ -18,6 +18,8 @@ class Labelled(NamedTuple):
 Features = dict[str, Labelled]
 # Ends the name of a set that comes from ResNet-50 at 96 px.
 WIDE = " wide"
+# All the sets together, since none has 10,000 images.
+POOLED = "pooled"
 
 
 def draw(features: Features, source: str, m: int, target: str, n: int, seed: int = 0) -> tuple[Labelled, Labelled]:
@@ -51,4 +53,5 @@ def load_features(office31: Path, caltech101: Path) -> Features:
             found = cached_features(model.backbone, model.key, samples, TrainerConfig(), cache, f"embed {domain}")
             labels = np.unique([label for _, label in images.listed], return_inverse=True)[1]
             features[domain + suffix] = Labelled(found.features.numpy().copy(), labels)
+    features[POOLED] = Labelled(*map(np.concatenate, zip(*(features[domain] for domain in folders), strict=True)))
     return features

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 
 import otce
-from benchmarks.features import Features, Labelled, draw
+from benchmarks.features import POOLED, Features, Labelled, draw
 from benchmarks.peers import PEERS, PLAIN, cost_matrix, marginal_error, score_with
 from benchmarks.timing import median_seconds, print_header, print_row, timed, times
 from otce.config.solver import TOLERANCE
@@ -30,6 +30,7 @@ CASES = (
     ("caltech", 1500, "amazon", 2000),
     ("caltech", 3000, "amazon", 2817),
     ("caltech", 3000, "caltech", 3000),
+    (POOLED, 5000, POOLED, 5000),
 )
 LIMIT_SECONDS = 8.0
 _OURS, _FLOOR = "f_otce", "cost matrix"
@@ -112,7 +113,8 @@ def run(features: Features) -> None:
             raise SystemExit(f"f_otce missed on {case}: {ours.miss}")
         cells, gaps = [], []
         for name in names:
-            outcome = measure(name, source, target)
+            # The closest peer always runs to its end.
+            outcome = measure(name, source, target, 10 * LIMIT_SECONDS if name == "ot.emd" else LIMIT_SECONDS)
             ratios[name].append(outcome.seconds / ours.seconds)
             cells.append(
                 f"miss: {outcome.miss}" if outcome.miss else f"{duration(outcome.seconds)} ({times(ratios[name][-1])})"

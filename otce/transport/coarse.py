@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from otce.transport.cost import StoredCost, sample_stride
+from otce.transport.cost import StoredCost, sample_stride, weights_by_nearest
 from otce.transport.newton import Floats
 
 _FEWEST_POINTS = 1500
@@ -56,7 +56,5 @@ def _profiles(costs: NDArray[Any]) -> torch.Tensor:
 
 def _groups(profiles: torch.Tensor, weights: Floats) -> tuple[NDArray[Any], NDArray[Any]]:
     chosen = np.random.default_rng(0).choice(len(weights), len(weights) // _POINTS_A_GROUP, replace=False)
-    centres = profiles[chosen]
-    nearest = torch.addmm(centres.square().sum(1), profiles, centres.T, alpha=-2).numpy().argmin(1)
-    totals = np.bincount(nearest, weights, len(chosen))
+    totals = weights_by_nearest(profiles, profiles[chosen], weights)
     return chosen[totals > 0], totals[totals > 0]

@@ -50,14 +50,10 @@ class StreamedCost:
         self.shape = (len(left), len(right))
 
     def thinned(self, a: NDArray[Any]) -> tuple[StoredCost, NDArray[Any]]:
-        """As many rows as can be held, and their weights. Each row gives its own to the nearest of them."""
+        """As many rows as can be held, and their weights."""
         m, n = self.shape
         kept = self.left[np.random.default_rng(0).permutation(m)[: max(1, MOST_STORED_ENTRIES // n)]]
-        halves = kept.square().sum(1).numpy() / 2
-        nearest = np.concatenate(
-            [np.subtract(block, halves, block).argmax(1) for _, block in StreamedCost(self.left, kept).blocks()]
-        )
-        return StoredCost(inner_products(kept, self.right).numpy()), np.bincount(nearest, a, len(kept))
+        return StoredCost(inner_products(kept, self.right).numpy()), weights_by_nearest(self.left, kept, a)
 
     def blocks(self) -> Iterator[tuple[int, NDArray[Any]]]:
         size = max(1, _BLOCK_ENTRIES // len(self.right))
@@ -68,6 +64,13 @@ class StreamedCost:
 
     def sample(self) -> NDArray[Any]:
         return inner_products(self.left[:: sample_stride(self.shape[0])], self.right).numpy()
+
+
+def weights_by_nearest(points: Tensor, kept: Tensor, weights: NDArray[Any]) -> NDArray[Any]:
+    """What the kept points weigh once each point has given its weight to the nearest of them."""
+    halves = kept.square().sum(1).numpy() / 2
+    nearest = [np.subtract(block, halves, block).argmax(1) for _, block in StreamedCost(points, kept).blocks()]
+    return np.bincount(np.concatenate(nearest), weights, len(kept))
 
 
 def product_cost(left: Tensor, right: Tensor) -> RowCost:
