@@ -19,6 +19,7 @@ from torch.nn.functional import one_hot
 
 import otce
 from benchmarks.features import Labelled
+from benchmarks.gpu_models import time_extraction, time_heads
 from benchmarks.gpu_peers import PEERS, Peer
 from benchmarks.loss import ott_cell
 from benchmarks.timing import median_seconds, print_header, print_row, timed, times
@@ -157,6 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("features", type=Path, help="an .npz file")
     parser.add_argument("references", type=Path, help="a JSON file")
+    parser.add_argument("--images", type=Path, help="a folder of JPEG files on which to time feature extraction")
     parser.add_argument("--device", default="cuda")
     parser.add_argument(
         "--shrink", type=int, default=1, help="divide the timed sizes by this, to try the script on a CPU"
@@ -168,6 +170,11 @@ def main() -> None:
     arrays = dict(np.load(arguments.features))
     if not check_references(arrays, read_json(arguments.references), arguments.device):
         raise SystemExit(f"{arguments.device} does not give the reference values")
+    print()
+    time_heads(arrays, arguments.device)
+    if arguments.images:
+        print()
+        time_extraction(arguments.images, arguments.device)
     print()
     time_scores(arrays, arguments.device, arguments.shrink, arguments.limit)
     print()

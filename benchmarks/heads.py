@@ -84,11 +84,11 @@ def own_trainer(features: Tensor, task: HeadTask, config: HeadConfig) -> Head:
     return module.head()
 
 
-def _tasks(labels: Tensor) -> list[HeadTask]:
+def draw_tasks(labels: Tensor, count: int) -> list[HeadTask]:
     """Tasks of 10 to 31 classes, on 70% of the images."""
     generator, tasks = torch.Generator().manual_seed(0), []
     training = torch.rand(len(labels), generator=generator) < 0.7
-    for seed, size in enumerate(torch.randint(10, 32, (_TASKS,), generator=generator).tolist()):
+    for seed, size in enumerate(torch.randint(10, 32, (count,), generator=generator).tolist()):
         rows = (torch.isin(labels, torch.randperm(31, generator=generator)[:size]) & training).nonzero()[:, 0]
         tasks.append(HeadTask(rows, labels[rows].unique(return_inverse=True)[1], size, seed))
     return tasks
@@ -101,7 +101,7 @@ def run(features: Features) -> None:
     )
     for name in ("dslr", "webcam", "amazon"):
         inputs, labels = map(torch.from_numpy, features[name])
-        tasks = _tasks(labels)
+        tasks = draw_tasks(labels, _TASKS)
         retrain_heads(inputs, tasks[:2], config, _FITTER)
         ours, together = timed(partial(retrain_heads, inputs, tasks, config, _FITTER))
         cells, gap = [], 0.0

@@ -17,6 +17,8 @@ _SINKHORN_PROGRESS = 0.4
 _CUTOFF = {torch.float32: 30.0, torch.float64: 60.0}
 _FLOAT32_TOLERANCE = 1e-5
 _MOST_FUSED_STEPS = 60
+# Near a gradient's tolerance conjugate gradients can crawl, where one exact step is enough.
+_MOST_FUSED_REFINING_STEPS = 24
 
 
 def require_dense_size(m: int, n: int) -> None:
@@ -134,7 +136,8 @@ def _balance_fused(batch: _Batch, stage: Stage, schedule: Schedule) -> bool:
     # Imported here because Triton may be missing.
     from otce.transport.fused.launch import newton_steps
 
-    most = min(_MOST_FUSED_STEPS, schedule.config.max_iterations - schedule.iterations)
+    most = _MOST_FUSED_REFINING_STEPS if stage.final and schedule.for_gradient else _MOST_FUSED_STEPS
+    most = min(most, schedule.config.max_iterations - schedule.iterations)
     moved, steps, met = newton_steps(batch.reduced, batch.a, batch.b, stage, most)
     schedule.count_aside(steps)
     batch.move(stage.epsilon * moved)

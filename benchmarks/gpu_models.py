@@ -1,0 +1,54 @@
+"""Head training and feature extraction on a device."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.heads import draw_tasks
+from benchmarks.timing import median_seconds, print_header, print_row, timed, times
+from otce.config.study import BackboneConfig, HeadConfig, TrainerConfig
+from otce.data.domains import Sample
+from otce.models.backbones import build_backbone
+from otce.models.features import extract_features
+from otce.report.text import duration
+from otce.training.fit import Fitter
+from otce.training.heads import retrain_heads
+
+_MODELS = ("resnet50", "vit_base_patch16_224")
+_TASKS, _BARE_BATCHES = 100, 8
+
+
+def time_heads(arrays: Any, device: str) -> None:
+    print_header(f"{_TASKS} heads", "`retrain_heads`", "On the CPU")
+    for name in ("webcam", "amazon"):
+        inputs, labels = torch.tensor(arrays[f"{name}_features"]).float(), torch.tensor(arrays[f"{name}_labels"]).long()
+        tasks, seconds = draw_tasks(labels, _TASKS), []
+        for fitter in (Fitter(TrainerConfig(on)) for on in (device, "cpu")):
+            retrain_heads(inputs, tasks[:2], HeadConfig(epochs=2), fitter)
+            seconds.append(timed(partial(retrain_heads, inputs, tasks, HeadConfig(), fitter))[0])
+        ours, on_cpu = seconds
+        print_row(name, duration(ours), f"{duration(on_cpu)} ({times(on_cpu / ours)})")
+
+
+@torch.no_grad()
+def _bare(module: nn.Module, images: Tensor, precision: str) -> None:
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=precision == "bf16"):
+        torch.cat([module(images) for _ in range(_BARE_BATCHES)]).cpu()
+
+
+def time_extraction(folder: Path, device: str) -> None:
+    """The weights are random, which changes no time."""
+    samples = [Sample(path, "") for path in sorted(folder.rglob("*.jpg"))]
+    print_header("Model, at 224 px", "Precision", "Images a second", "The bare model", "Share")
+    for name in _MODELS:
+        backbone = build_backbone(BackboneConfig(name, pretrained=False, image_size=224))
+        for precision in ("32", "bf16"):
+            config = TrainerConfig(device, precision=precision)
+            ready = torch.randn(config.batch_size, 3, 224, 224).to(device, memory_format=backbone.layout)
+            (bare := partial(_bare, backbone.module.to(device), ready, precision))()
+            theirs = _BARE_BATCHES * len(ready) / median_seconds(bare, 0)
+            ours = len(samples) / timed(partial(extract_features, backbone, samples, config, name))[0]
+            print_row(name, precision, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.0%}")
