@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from otce.config.study import BackboneConfig, DataConfig, HeadConfig, PretrainConfig, StudyConfig, TrainerConfig
-from otce.data.domains import ClassSamples, checked_fingerprints, content, flatten, shuffled, without_copies
 from otce.data.folders import ClassFiles, classes_in
 from otce.data.rendered import STYLES, rendered_root
+from otce.data.samples import ClassSamples, checked_fingerprints, content, flatten, shuffled, without_copies
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.feature_cache import cached_features
 from otce.models.source import load_source

@@ -19,9 +19,10 @@ from otce.cli.memory import reuse_freed_memory
 from otce.config.finetune import CONTROL, FinetuneConfig
 from otce.config.study import HeadConfig
 from otce.data.collection import load_collection
-from otce.data.domains import ClassSamples, Domain, content, draw_split, flatten, without_copies
+from otce.data.domains import Domain
 from otce.data.labelled import LabelledImages
 from otce.data.lists import read_list
+from otce.data.samples import ClassSamples, content, draw_split, flatten, without_copies
 from otce.models.candidates import Model, load_model
 from otce.models.feature_cache import cached_features
 from otce.models.source import Source

@@ -8,7 +8,7 @@ from PIL import Image
 
 from otce.config.finetune import SplitConfig
 from otce.data.collection import load_collection
-from otce.data.domains import flatten
+from otce.data.samples import flatten
 from otce.data.scored import load_scored
 from otce.data.target import load_target
 from otce.errors import InputError

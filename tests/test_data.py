@@ -6,9 +6,10 @@ import pytest
 from PIL import Image
 
 from otce.config.study import DataConfig, TasksConfig
-from otce.data.domains import content, flatten, load_domains
+from otce.data.domains import load_domains
 from otce.data.images import read_image
 from otce.data.rendered import render
+from otce.data.samples import content, flatten
 from otce.data.tasks import sample_tasks, source_classes
 from otce.errors import InputError
 

@@ -12,7 +12,7 @@ from test_transfer import make_source
 import otce
 from otce.cli.finetune import finetune
 from otce.config.finetune import SplitConfig
-from otce.data.domains import flatten
+from otce.data.samples import flatten
 from otce.data.target import load_target
 from otce.errors import InputError
 from otce.store.cache import Cache

@@ -7,7 +7,8 @@ from scipy.special import log_softmax
 
 import otce
 from benchmarks.heads import own_trainer, plain_loop
-from otce.config.study import HeadConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import HeadConfig
 from otce.training import stacked_heads
 from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads

@@ -8,8 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from otce.config.study import ArchiveConfig, DataConfig
-from otce.data.domains import content, load_domains
+from otce.data.domains import load_domains
 from otce.data.lists import read_list
+from otce.data.samples import content
 from otce.errors import InputError
 
 

@@ -6,8 +6,10 @@ import torch
 from PIL import Image
 
 import otce
-from otce.config.study import BackboneConfig, DataConfig, PretrainConfig, TrainerConfig
-from otce.data.domains import flatten, load_domains
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig, DataConfig, PretrainConfig
+from otce.data.domains import load_domains
+from otce.data.samples import flatten
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
 from otce.training.fit import Fitter

@@ -14,7 +14,7 @@ import otce
 from otce.cli.launch import CONF, typed
 from otce.cli.train import train
 from otce.config.study import StudyConfig
-from otce.data.domains import flatten
+from otce.data.samples import flatten
 from otce.models import features
 from otce.studies import sources, transfers
 from otce.studies.correlation import CorrelationStudy

@@ -18,7 +18,8 @@ from test_transfer import make_source
 
 from otce.cli.failures import short_errors
 from otce.cli.train import train
-from otce.config.study import BackboneConfig, PretrainConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig, PretrainConfig
 from otce.data.target import load_source_images
 from otce.training import checkpoint, monitor
 from otce.training.fit import Fitter
@@ -63,7 +64,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_pretraining_goes_on_from_its_last_epoch(damaged, tmp_path, write_domains, cache, monkeypatch):
-    images = load_source_images("images", write_domains(tmp_path, ("art",), classes=2) / "art", cache)
+    images = load_source_images(write_domains(tmp_path, ("art",), classes=2) / "art", cache)
     steps, step = [], monitor.Monitor.on_train_batch_end
 
     def pretrain(folder, stop=None):

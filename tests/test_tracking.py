@@ -12,7 +12,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from otce.cli.evaluate import evaluate
 from otce.cli.train import train
-from otce.config.study import LoggerConfig
+from otce.config.run import LoggerConfig
 from otce.errors import InputError
 from otce.report.dashboard import dashboard
 from otce.report.tracking import modes_to_try

@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from otce.config.recipe import AugmentConfig, NewHeadConfig, PhaseConfig, RecipeConfig, StageConfig, TransportConfig
-from otce.config.study import BackboneConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig
 from otce.data.labelled import LabelledImages
 from otce.errors import InputError
 from otce.models.backbones import build_backbone

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from otce.cli.sweep import job_overrides, sweep_folder
 from otce.config.evaluate import EvaluateConfig
 from otce.config.finetune import FinetuneConfig
-from otce.config.study import LoggerConfig, StudyConfig
+from otce.config.run import LoggerConfig
+from otce.config.study import StudyConfig
 from otce.store.files import user_path
 from otce.store.identity import without_paths
 from otce.store.output import OutputFolder

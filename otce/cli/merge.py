@@ -13,7 +13,7 @@ from otce.cli.job import running, tracked
 from otce.cli.launch import typed
 from otce.cli.parts import KINDS, export_part, print_tables
 from otce.config.evaluate import EvaluateConfig
-from otce.config.study import LoggerConfig
+from otce.config.run import LoggerConfig
 from otce.errors import IncompleteError, InputError, listing
 from otce.report.merged import Setting, export_overview, mark_missing
 from otce.report.text import as_text

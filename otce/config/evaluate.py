@@ -6,8 +6,10 @@ from os import PathLike, fspath
 from typing import Any
 
 from otce.config.checks import require, require_at_least, require_choice, require_image_size, require_run_name
+from otce.config.columns import require_metric_names
+from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig
 from otce.config.solver import SolverConfig
-from otce.config.study import BudgetConfig, LoggerConfig, PretrainConfig, TrainerConfig, require_metric_names
+from otce.config.study import PretrainConfig
 from otce.errors import InputError
 
 TENSOR_SUFFIXES = (".npz", ".safetensors", ".pt", ".pth")
@@ -66,7 +68,7 @@ class Candidate:
 @dataclass
 class RankConfig:
     seed: int = 0
-    cache_dir: str = "~/.cache/otce"
+    cache_dir: str = CACHE_DIR
     balanced: bool = False
     rank_by: str = PREDICTED
     image_size: int | None = None

@@ -13,7 +13,7 @@ from otce.config.checks import (
     require_shard,
 )
 from otce.config.recipe import PhaseConfig, RecipeConfig
-from otce.config.study import BudgetConfig, LoggerConfig, TrainerConfig
+from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig
 from otce.errors import InputError
 
 META_LEARNERS = ("maml", "matchingnet", "protonet", "relationnet")
@@ -96,7 +96,7 @@ class FinetuneConfig:
     name: str = "finetune"
     seed: int = 0
     output_dir: str | None = None
-    cache_dir: str = "~/.cache/otce"
+    cache_dir: str = CACHE_DIR
     image_size: int | None = None
     recipes: dict[str, RecipeConfig] = field(default_factory=dict)
 

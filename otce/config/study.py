@@ -1,6 +1,5 @@
 """The settings of a study. The files in `conf/` hold only what differs from these defaults."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from otce.config.checks import (
@@ -13,52 +12,15 @@ from otce.config.checks import (
     require_run_name,
     require_shard,
 )
+from otce.config.columns import require_metric_names
 from otce.config.recipe import PhaseConfig
+from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig
 from otce.config.segmentation import SegmentationConfig
 from otce.config.solver import SolverConfig
 
 # Two weights and a bias.
 FEWEST_AUXILIARY_TASKS = 3
-TRANSPORT_COLUMNS = ("domain_difference", "task_difference", "marginal_error")
-TABLE_COLUMNS = (
-    "setting",
-    "seed",
-    "source",
-    "target",
-    "task",
-    "auxiliary",
-    "classes",
-    "source_samples",
-    "target_samples",
-    "test_samples",
-    "accuracy",
-    "log_likelihood",
-    *TRANSPORT_COLUMNS,
-    "probe_accuracy",
-    "predicted_accuracy",
-    "predicted_low",
-    "predicted_high",
-    "otce",
-)
-_RESERVED_NAMES = (
-    *TABLE_COLUMNS,
-    "mean_iou",
-    "width",
-    "random",
-    "embedding",
-    "rank",
-    "tied_with",
-    "note",
-    "error",
-    "image_size",
-)
 ANALYSES = ("selection", "auxiliary", "fusion")
-
-
-def require_metric_names(names: Iterable[str]) -> None:
-    for name in names:
-        usable = name.isidentifier() and name not in _RESERVED_NAMES
-        require(usable, "a metric's name", "a Python identifier that is not yet a column of a table", name)
 
 
 @dataclass
@@ -186,47 +148,6 @@ class FusionConfig:
 
 
 @dataclass
-class TrainerConfig:
-    accelerator: str = "auto"
-    devices: int = 1  # that pretrain a source together
-    precision: str = "32"  # of the backbones; costs and heads stay in float32 or better
-    workers: int | None = None
-    batch_size: int = 64
-
-    def __post_init__(self) -> None:
-        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "mps"))
-        require_choice("trainer.precision", self.precision, ("32", "bf16"))
-        require_at_least("trainer.devices", self.devices, 1)
-        if self.workers is not None:
-            require_at_least("trainer.workers", self.workers, 0)
-        require_at_least("trainer.batch_size", self.batch_size, 1)
-
-
-@dataclass
-class LoggerConfig:
-    name: str = "csv"
-    # For W&B. The group is a sweep's folder by default, and the mode is online if there is a key.
-    project: str = "otce"
-    entity: str | None = None
-    group: str | None = None
-    mode: str | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("logger.name", self.name, ("csv", "none", "wandb"))
-        if self.mode is not None:
-            require_choice("logger.mode", self.mode, ("online", "offline", "disabled"))
-
-
-@dataclass
-class BudgetConfig:
-    """What the pretrained backbones' files read their size and length of training from."""
-
-    name: str = "full"
-    image_size: int | None = None
-    pretrain_epochs: int = 20
-
-
-@dataclass
 class StudyConfig:
     name: str = "study"
     seed: int = 0
@@ -236,7 +157,7 @@ class StudyConfig:
     shards: int = 1
     only_pretrain: bool = False
     output_dir: str | None = None
-    cache_dir: str = "~/.cache/otce"
+    cache_dir: str = CACHE_DIR
     data: DataConfig = field(default_factory=DataConfig)
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)

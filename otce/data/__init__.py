@@ -1,1 +1,1 @@
-"""Domains from folders, task sampling and the rendered data."""
+"""Labelled images from folders, lists and downloads; their splits, tasks and episodes; the rendered data."""

@@ -8,12 +8,12 @@ from torchvision.transforms.functional import resize as resize_tensor
 
 from otce.config.finetune import BenchmarkDataConfig
 from otce.config.study import DataConfig
-from otce.data.domains import checked_fingerprints, shuffled, without_copies
 from otce.data.folders import ClassFiles, classes_in
 from otce.data.labelled import LabelledImages, Resize
 from otce.data.lists import read_list
 from otce.data.names import match
 from otce.data.rendered import CHARACTERS, rendered_root
+from otce.data.samples import checked_fingerprints, shuffled, without_copies
 from otce.errors import InputError
 from otce.store.cache import Cache
 from otce.store.files import user_path

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from otce.data.domains import ClassSamples, Sample, flatten
+from otce.data.samples import ClassSamples, Sample, flatten
 from otce.store.keys import digest
 
 

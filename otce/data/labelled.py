@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from otce.data.domains import ClassSamples, content, flatten
 from otce.data.images import read_image
+from otce.data.samples import ClassSamples, content, flatten
 from otce.store.keys import digest
 
 _MOST_KEPT_BYTES = 2**31

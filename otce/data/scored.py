@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from otce.data.collection import load_collection
-from otce.data.domains import Sample
 from otce.data.groups import units
+from otce.data.samples import Sample
 from otce.errors import InputError
 from otce.store.cache import Cache
 from otce.store.keys import digest

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from otce.config.finetune import SplitConfig
 from otce.data.collection import load_collection
-from otce.data.domains import ClassSamples, fingerprints_of, flatten, unseen
 from otce.data.groups import with_their_groups
+from otce.data.samples import ClassSamples, fingerprints_of, flatten, image_count, unseen
 from otce.errors import InputError
 from otce.store.cache import Cache
 
@@ -22,8 +22,8 @@ class Target:
     notes: list[str]
 
 
-def load_source_images(key: str, path: Path, cache: Cache) -> ClassSamples:
-    collection = load_collection(key, path, cache)
+def load_source_images(path: Path, cache: Cache) -> ClassSamples:
+    collection = load_collection("source_images", path, cache)
     return collection.shuffled(collection.files.train, 0)
 
 
@@ -44,16 +44,16 @@ def load_target(path: Path, config: SplitConfig, seed: int, seen: set[str], cach
     if untrained := sorted(name for name in {*train, *test} if not train.get(name)):
         raise InputError(f"target {path} has no training image of its own for the classes {', '.join(untrained)}")
 
-    given = len(flatten(validation)[0]) + len(flatten(test)[0])
+    given = image_count(validation, test)
     validation = unseen(validation, fingerprints_of(train))
     test = unseen({name: test.get(name, []) for name in train}, fingerprints_of(train, validation))
     notes = list(collection.notes)
-    if copies := given - len(flatten(validation)[0]) - len(flatten(test)[0]):
+    if copies := given - image_count(validation, test):
         notes.append(f"Left out {copies} held-out images that are copies of images in an earlier part of the split.")
     seen = with_their_groups(seen, flatten(train)[0] + flatten(validation)[0] + flatten(test)[0])
     fresh = [unseen(part, seen) for part in (validation, test)]
-    if known := sum(len(flatten(part)[0]) for part in (validation, test)) - sum(len(flatten(one)[0]) for one in fresh):
-        if not all(flatten(part)[0] for part in fresh):
+    if known := image_count(validation, test) - image_count(*fresh):
+        if not all(map(image_count, fresh)):
             raise InputError(f"the source was trained on all the validation or test images of target {path}")
         notes.append(f"Left out {known} held-out images that the source was trained on.")
     validation, test = fresh

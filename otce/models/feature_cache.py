@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from otce.config.study import TrainerConfig
-from otce.data.domains import Sample
+from otce.config.run import TrainerConfig
+from otce.data.samples import Sample
 from otce.models.backbones import Backbone
 from otce.models.features import extract_features
 from otce.models.source import FEATURES

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import wandb
 
-from otce.config.study import LoggerConfig
+from otce.config.run import LoggerConfig
 from otce.report.tables import title
 from otce.report.text import read_table
 from otce.store.files import read_json, user_path, versions

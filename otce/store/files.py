@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import otce
+from otce.config.run import CACHE_DIR
 
 _SCRATCH = ".otce-scratch"
 
@@ -23,7 +24,7 @@ def user_path(text: str | Path) -> Path:
 
 
 def default_cache_dir() -> str:
-    return os.environ.get("OTCE_CACHE_DIR", "~/.cache/otce")
+    return os.environ.get("OTCE_CACHE_DIR", CACHE_DIR)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from otce.config.study import TABLE_COLUMNS, StudyConfig
+from otce.config.columns import TABLE_COLUMNS
+from otce.config.study import StudyConfig
 from otce.data.tasks import Task
 from otce.store.parts import Part
 from otce.studies.auxiliary import auxiliary_table

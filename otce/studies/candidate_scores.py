@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from otce.config.columns import TRANSPORT_COLUMNS
 from otce.config.evaluate import RankConfig
-from otce.config.study import TRANSPORT_COLUMNS
 from otce.errors import OTCEError
 from otce.metrics.coupling import label_flow
 from otce.metrics.differences import Differences

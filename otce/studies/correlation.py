@@ -9,8 +9,9 @@ import pandas as pd
 from lightning.pytorch.loggers import Logger
 
 from otce.config.study import FEWEST_AUXILIARY_TASKS, StudyConfig
-from otce.data.domains import Domain, content, load_domains
+from otce.data.domains import Domain, load_domains
 from otce.data.names import chosen
+from otce.data.samples import content
 from otce.data.tasks import sample_tasks, source_classes
 from otce.errors import InputError
 from otce.models.runtime import find_device

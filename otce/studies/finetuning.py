@@ -14,8 +14,8 @@ from lightning.pytorch.loggers import Logger
 from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.config.recipe import RecipeConfig
 from otce.config.study import BackboneConfig, PretrainConfig
-from otce.data.domains import fingerprints_of, flatten, unseen
 from otce.data.labelled import LabelledImages
+from otce.data.samples import fingerprints_of, flatten, image_count, unseen
 from otce.data.target import load_source_images, load_target
 from otce.errors import InputError, OTCEError
 from otce.models.backbones import build_backbone, close_names
@@ -116,9 +116,9 @@ class Finetuning:
     def _source_images(self) -> LabelledImages | None:
         if self.config.source_images is None:
             return None
-        given = load_source_images("source_images", user_path(self.config.source_images).absolute(), self.cache)
+        given = load_source_images(user_path(self.config.source_images).absolute(), self.cache)
         kept = unseen(given, fingerprints_of(self.target.validation, self.target.test))
-        if copies := len(flatten(given)[0]) - len(flatten(kept)[0]):
+        if copies := image_count(given) - image_count(kept):
             self.notes.append(f"Left out {copies} source images that are copies of the target's held-out images.")
         kept = {name: group for name, group in kept.items() if group}
         if len(kept) < 2:

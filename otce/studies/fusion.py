@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from otce.config.study import StudyConfig
-from otce.data.domains import Domain, content, flatten
+from otce.data.domains import Domain
+from otce.data.samples import content, flatten
 from otce.data.tasks import Task
 from otce.models.features import extract_features
 from otce.studies.measured import Measurer

@@ -7,7 +7,8 @@ from lightning.pytorch.loggers import Logger
 
 from otce.config.study import StudyConfig
 from otce.data.collection import load_collection
-from otce.data.domains import Domain, content, fingerprints_of, flatten, unseen
+from otce.data.domains import Domain
+from otce.data.samples import content, fingerprints_of, image_count, unseen
 from otce.data.tasks import source_classes
 from otce.errors import InputError
 from otce.models.runtime import find_device
@@ -58,7 +59,7 @@ class OwnSource:
         config, domain = self.config, self.domain
         fitter = Fitter(config.trainer, logger)
         source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
-        trained, tested = (len(flatten(side)[0]) for side in (domain.train, domain.test))
+        trained, tested = image_count(domain.train), image_count(domain.test)
         accuracy = source.accuracy_on(domain) if tested else None
         return OwnSourceResult(
             config, domain.name, source.folder, domain.classes, trained, tested, accuracy, domain.notes

@@ -12,9 +12,10 @@ from typing import Any
 import pandas as pd
 import torch
 
+from otce.config.columns import TRANSPORT_COLUMNS
 from otce.config.evaluate import PREDICTED, TENSOR_SUFFIXES, Candidate, RankConfig
+from otce.config.run import TrainerConfig
 from otce.config.solver import SolverConfig
-from otce.config.study import TRANSPORT_COLUMNS, TrainerConfig
 from otce.data.scored import ScoredImages, load_scored
 from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from otce.config.study import TRANSPORT_COLUMNS, StudyConfig
+from otce.config.columns import TRANSPORT_COLUMNS
+from otce.config.study import StudyConfig
 from otce.data.sequences import VOID, Frames, VideoSequence
 from otce.metrics.differences import Differences
 from otce.metrics.pixels import pixel_differences

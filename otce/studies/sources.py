@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from otce.config.study import BackboneConfig, StudyConfig
-from otce.data.domains import ClassSamples, Domain, content, flatten
+from otce.data.domains import Domain
 from otce.data.names import plain
+from otce.data.samples import ClassSamples, content, flatten
 from otce.models.backbones import build_backbone
 from otce.models.feature_cache import Embedded, cached_features
 from otce.models.source import FEATURES, Source, load_source

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from otce.config.columns import TRANSPORT_COLUMNS
 from otce.config.recipe import NewHeadConfig, RecipeConfig
-from otce.config.study import TRANSPORT_COLUMNS, StudyConfig
-from otce.data.domains import ClassSamples, Domain, content, flatten
+from otce.config.study import StudyConfig
+from otce.data.domains import Domain
 from otce.data.labelled import LabelledImages
+from otce.data.samples import ClassSamples, content, flatten
 from otce.data.tasks import Task
 from otce.errors import ConvergenceError, InputError
 from otce.metrics.differences import Differences, differences

@@ -19,7 +19,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing.spawn import ProcessRaisedException
 
-from otce.config.study import TrainerConfig
+from otce.config.run import TrainerConfig
 from otce.errors import InputError
 from otce.models.runtime import find_device
 from otce.store.files import read_json

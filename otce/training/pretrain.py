@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
-from otce.config.study import BackboneConfig, PretrainConfig, TrainerConfig
-from otce.data.domains import ClassSamples, Sample, fingerprints_of, flatten
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig, PretrainConfig
 from otce.data.images import read_image
+from otce.data.samples import ClassSamples, Sample, fingerprints_of, flatten
 from otce.errors import InputError
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
