@@ -171,7 +171,7 @@ def test_workers_take_the_gpus_in_turn(tmp_path):
 import os, pathlib, sys, types
 sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(device_count=lambda: 2))
 os.environ["CUDA_VISIBLE_DEVICES"] = "4,7"
-from otce.cli.sweep import take_gpu
+from otce.cli.devices import take_gpu
 take_gpu(pathlib.Path(sys.argv[1]))
 print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
 sys.stdin.read()

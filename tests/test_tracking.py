@@ -1,6 +1,7 @@
 """Real offline W&B runs, read back."""
 
 import json
+import os
 
 import pandas as pd
 import pytest
@@ -91,12 +92,15 @@ def test_a_sweep_gives_a_run_for_each_job_with_all_that_the_dashboard_shows(tmp_
     assert "pearson/otce" in values(item for record in merged["summary"] for item in record.update)
 
 
-def test_a_crash_is_recorded_as_one(tmp_path, write_domains):
+def test_a_crash_is_recorded_as_one_and_leaves_the_environment_alone(tmp_path, write_domains, monkeypatch):
+    monkeypatch.setenv("WANDB_DATA_DIR", "mine")
+    monkeypatch.delenv("WANDB_CACHE_DIR", raising=False)
     write_domains(tmp_path / "data")
     settings = f"output_dir={tmp_path}/out", "logger=wandb", "+metrics.mine=test_study.not_a_number"
     with pytest.raises(InputError, match="gave nan"):
         train(configure(tmp_path, *settings))
     assert read_run(tmp_path / "out")["exit"][0].exit_code == 1
+    assert (os.environ["WANDB_DATA_DIR"], os.environ.get("WANDB_CACHE_DIR")) == ("mine", None)
 
 
 @pytest.mark.parametrize(("owner", "name"), [(wandb, "init"), (wandb.Run, "log"), (wandb, "Table")])

@@ -56,10 +56,8 @@ def running(config: Config, identity: str, exports: Sequence[str], replaces: str
     output = OutputFolder(_folder(config, identity), identity, exports, replaces)
     output.check()
     with ExitStack() as stack:
-        tracker, logger = (
-            stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder())),
-            None,
-        )
+        tracker = stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder()))
+        logger = None
         if config.logger.name != "none" and not isinstance(config, EvaluateConfig):
             from otce.report.curves import CurveLogger
 

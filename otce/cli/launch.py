@@ -11,10 +11,11 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from otce.cli.devices import share_devices
 from otce.cli.failures import named_failure, short_errors
 from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
-from otce.cli.sweep import share_devices, sweep_folder, with_sweep_folder
+from otce.cli.sweep import sweep_folder, with_sweep_folder
 from otce.errors import InputError
 
 C = TypeVar("C")

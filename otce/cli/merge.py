@@ -19,6 +19,7 @@ from otce.report.merged import Setting, export_overview, mark_missing
 from otce.report.text import as_text
 from otce.store.files import read_json, remove, user_path
 from otce.store.keys import digest
+from otce.store.output import SUMMARY
 from otce.store.parts import merged, retrained
 from otce.store.plan import PLAN, unfinished_jobs
 from otce.store.runs import Run, differing_settings, find_runs
@@ -66,7 +67,7 @@ def merge(config: EvaluateConfig) -> Path:
             for label, (whole, jobs) in zip(labels, studies.items(), strict=True):
                 own = folder / "settings" / f"{jobs[0].config['name']}-{whole[:8]}" if jobs[0].part else jobs[0].folder
                 sources = export(jobs, own, show=False) if jobs[0].part else []
-                settings.append(Setting(label, own, len(jobs), sources, read_json(own / "summary.json")["headline"]))
+                settings.append(Setting(label, own, len(jobs), sources, read_json(own / SUMMARY)["headline"]))
             for rows in export_overview(settings, missing, config, folder):
                 print(f"\n{as_text(rows)}")
         print(f"\nMerged {len(runs)} jobs into {folder}")

@@ -11,7 +11,7 @@ from otce.config.study import StudyConfig
 from otce.report import fewshot, segmentation, study
 from otce.report.text import Rows, as_csv, as_text
 from otce.store.files import copy_folder, write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.store.output import write_summary
 from otce.store.parts import PART, Part
 from otce.studies.analysis import analyse, measured_table
 from otce.studies.fewshot import analyse_fewshot, episodes_table
@@ -54,7 +54,7 @@ def export_part(config: Any, part: Part, source_folders: dict[str, Path], folder
     if whole.measured:
         return kind.export(kind.analyse(config, whole), folder)
     headline = {"accuracy": export_rows(part, folder)["accuracy"].mean(), "rows": len(part.rows)} if part.rows else {}
-    write_json(folder / "summary.json", {"format": RESULTS_FORMAT, "headline": headline})
+    write_summary(folder, {"headline": headline})
     return {}
 
 

@@ -1,14 +1,10 @@
-"""A sweep's folder, its jobs, and their shares of the machine's GPUs."""
+"""A sweep's folder and its jobs."""
 
-import itertools
-import os
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, FileLock, Timeout
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -18,7 +14,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from otce.cli.grammar import OVERRIDE, as_text, is_sweep
-from otce.errors import InputError
 from otce.store.files import user_path
 from otce.store.identity import PLACE_KEYS
 from otce.store.keys import digest
@@ -59,29 +54,3 @@ class PlanRecorder(Callback):
         overrides = parser.parse_overrides([*arguments, *config.hydra.overrides.task])
         if all(one.is_discrete_sweep() for one in overrides if one.is_sweep_override()):
             add_to_plan(Path(config.hydra.sweep.dir), BasicSweeper.split_arguments(overrides, None)[0])
-
-
-def share_devices(devices: int) -> None:
-    """Gives each worker of a local sweep a GPU of its own, in turn."""
-    if (folder := sweep_folder()) and "joblib" in HydraConfig.get().launcher._target_:
-        if devices > 1:
-            raise InputError("the joblib launcher gives each job one device: leave trainer.devices at 1")
-        take_gpu(folder / ".devices")
-
-
-@cache
-def take_gpu(locks: Path) -> BaseFileLock | None:
-    """Held until the process ends: a worker runs many jobs, and CUDA reads its setting once."""
-    import torch
-
-    if (count := torch.cuda.device_count()) < 2:
-        return None
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
-    for place in itertools.count():
-        try:
-            (lock := FileLock(locks / f"{place}.lock")).acquire(blocking=False)
-        except Timeout:
-            continue
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible[place % count]
-        break
-    return lock

@@ -23,9 +23,8 @@ def train(config: StudyConfig) -> Path:
     from otce.studies.segmentation import SegmentationStudy
 
     study = SegmentationStudy(config) if config.segmentation else CorrelationStudy(config)
-    with running(
-        config, study.identity, KINDS["segmentation" if config.segmentation else "correlation"].exports
-    ) as job:
+    kind = KINDS["segmentation" if config.segmentation else "correlation"]
+    with running(config, study.identity, kind.exports) as job:
         part, source_folders = study.measure(job.logger)
         with study.stopwatch.stage("report"), job.writing() as folder:
             print_tables(config, export_part(config, part, source_folders, folder), folder)

@@ -47,8 +47,8 @@ def cached_features(
         found = extract_features(backbone, [distinct[one] for one in shard], config, description, bar)
         (folder / FEATURES).write_bytes(save({"features": found, "seconds": torch.tensor(time.perf_counter() - start)}))
 
-    for fingerprints, entry in cache.folders(kind, lambda held: not missing.keys().isdisjoint(held)):
-        take(fingerprints, entry.path)
+    for entry in cache.folders(kind, lambda held: not missing.keys().isdisjoint(held)):
+        take(entry.inputs, entry.path)
     with progress(description, len(missing), "image") as bar:
         while shard := list(missing)[:_SHARD_IMAGES]:
             take(shard, cache.folder(kind, shard, partial(build, shard)).path)

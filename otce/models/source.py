@@ -18,7 +18,7 @@ from otce.errors import InputError
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.preprocessing import Preprocessing
 from otce.models.weights import serialised, weights_digest
-from otce.store.files import read_json, user_path, versions, write_json
+from otce.store.files import read_json, read_versioned, user_path, versions, write_json
 from otce.store.keys import digest
 
 SOURCE_FORMAT = 1
@@ -81,9 +81,7 @@ def load_source(folder: str | Path) -> Source:
     """A source that a study saved, or a finetuned model, on the CPU in evaluation mode. No pickled code is run."""
     folder = user_path(folder)
     try:
-        card = read_json(folder / CARD)
-        if card["format"] > SOURCE_FORMAT:
-            raise ValueError(f"it has format {card['format']}, which needs a newer otce")
+        card = read_versioned(folder / CARD, SOURCE_FORMAT)
         steps = {
             name: tuple(value) if isinstance(value, list) else value for name, value in card["preprocessing"].items()
         }
@@ -92,6 +90,7 @@ def load_source(folder: str | Path) -> Source:
             built = build_backbone(BackboneConfig(card["architecture"], False, preprocessing.size))
             source = Source(card["architecture"], Backbone(built.module, preprocessing, built.width), card["classes"])
         source.load_state_dict(load_file(folder / WEIGHTS))
+        # A source of format 1 may lack this file.
         source.seen = set(read_json(folder / _SEEN)) if (folder / _SEEN).exists() else set()
         sample = load_file(folder / FEATURES)
         source.features, source.labels, source.provenance = sample["features"], sample["labels"], card["provenance"]

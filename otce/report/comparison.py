@@ -3,8 +3,8 @@
 import pandas as pd
 
 from otce.report.section import Section
-from otce.report.tables import title
 from otce.report.text import duration, number, strict_mean
+from otce.report.titles import title
 from otce.studies.analysis import StudyResult
 
 

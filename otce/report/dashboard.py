@@ -6,7 +6,7 @@ from typing import Any
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace, WorkspaceSettings
 
-from otce.report.tables import title
+from otce.report.titles import title
 
 METRICS = ("predicted_accuracy", "otce", "f_otce", "leep", "nce", "h_score")
 _SWEPT = ("seed", "backbone.name", "solver.epsilon")

@@ -7,15 +7,15 @@ from typing import Any
 from otce.config.finetune import META_LEARNERS, FinetuneConfig
 from otce.report.page import write_page
 from otce.report.style import save_figure
-from otce.report.text import Rows, as_csv, as_latex, estimate
+from otce.report.text import Rows, as_csv, estimate, save_table
 from otce.report.transfer_figures import MOMENT_TITLES, draw_features, draw_gains
-from otce.store.files import write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.store.files import write_text
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.fewshot import FewShotResult
+from otce.studies.observer import MEASURES, SOURCE_SAMPLES
 from otce.studies.paired import method_summaries
-from otce.studies.probes import MEASURES, SOURCE_SAMPLES
 
-EXPORTS = ("episodes.csv", "summary.json", "report.html", "figures", "tables", "sources")
+EXPORTS = ("episodes.csv", SUMMARY, "report.html", "figures", "tables", "sources")
 _TITLES = {
     "maml": "MAML",
     "matchingnet": "MatchingNet",
@@ -100,7 +100,6 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
     config, episodes = result.config, result.episodes
     summaries, errors = method_summaries(episodes), episodes["marginal_error"].dropna()
     summary = {
-        "format": RESULTS_FORMAT,
         "headline": {f"accuracy/{one['backbone']}/{one['method']}": one["accuracy"]["mean"] for one in summaries},
         "name": config.name,
         "data": config.data.title,
@@ -114,11 +113,11 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
         "notes": result.notes,
     }
     write_text(folder / "episodes.csv", as_csv(episodes))
-    write_json(folder / "summary.json", summary)
+    write_summary(folder, summary)
     accuracies = accuracy_tables(summaries, config)
     tables = accuracies | {"probes": _probe_table(summaries)}
     for name, rows in tables.items():
-        write_text(folder / "tables" / f"{name}.tex", as_latex(rows, 3 if name == "probes" else 2))
+        save_table(rows, folder, name, 3 if name == "probes" else 2)
     gains = _gains(summaries)
     pictures = {
         f"{backbone}, {_title(method)}": save_figure(

@@ -11,11 +11,11 @@ from otce.report.page import write_page
 from otce.report.style import save_figure
 from otce.report.text import as_csv
 from otce.report.transfer_figures import draw_features, draw_training
-from otce.store.files import copy_folder, write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.store.files import copy_folder, write_text
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.finetuning import FinetuneResult
 
-EXPORTS = ("model", "predictions.csv", "summary.json", "report.html", "figures")
+EXPORTS = ("model", "predictions.csv", SUMMARY, "report.html", "figures")
 
 
 def summarise(result: FinetuneResult) -> dict[str, Any]:
@@ -25,7 +25,6 @@ def summarise(result: FinetuneResult) -> dict[str, Any]:
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     mistakes = predictions[~right].groupby("label")["predicted"].agg(lambda names: names.mode()[0])
     return {
-        "format": RESULTS_FORMAT,
         "headline": {"test_accuracy": float(right.mean()), "balanced_test_accuracy": float(by_class.mean())},
         "architecture": result.model.architecture,
         "image_size": result.model.preprocessing.size,
@@ -56,7 +55,7 @@ def export_finetuned(result: FinetuneResult, folder: Path) -> dict[str, Any]:
     summary, training = summarise(result), result.training
     copy_folder(result.model_folder, folder / "model")
     write_text(folder / "predictions.csv", as_csv(result.predictions))
-    write_json(folder / "summary.json", summary)
+    write_summary(folder, summary)
     classes = [["Class", "Most often mistaken for", "Training", "Validation", "Test", "Test accuracy"]] + [
         [
             name,

@@ -9,10 +9,10 @@ import pandas as pd
 
 from otce.config.evaluate import EvaluateConfig
 from otce.report.page import write_page
-from otce.report.tables import title
-from otce.report.text import Rows, as_csv, as_latex, estimate, read_table, records
-from otce.store.files import read_json, write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.report.text import Rows, as_csv, estimate, read_table, records, save_table
+from otce.report.titles import title
+from otce.store.files import read_json, write_text
+from otce.store.output import SUMMARY, write_summary
 from otce.store.runs import REPEAT_KEYS
 from otce.studies.statistics import mean_interval
 
@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
 
 def mark_missing(folder: Path, missing: list[str]) -> None:
-    write_json(folder / "summary.json", read_json(folder / "summary.json") | {"missing": missing})
+    write_summary(folder, read_json(folder / SUMMARY) | {"missing": missing})
 
 
 def _header(key: str) -> str:
@@ -72,14 +72,14 @@ def export_overview(settings: list[Setting], missing: list[str], config: Evaluat
             read_table(one.folder / name).assign(run=one.name) for one in settings if (one.folder / name).exists()
         ]:
             write_text(folder / name, as_csv(pd.concat(found)))
-    summary = {"format": RESULTS_FORMAT, "headline": {"settings": len(settings)}, "settings": records(table)}
-    write_json(folder / "summary.json", summary | {"missing": missing})
+    summary = {"headline": {"settings": len(settings)}, "settings": records(table)}
+    write_summary(folder, summary | {"missing": missing})
     figures = list({key: None for one in settings for key in one.headline if not key.startswith("prediction/")})
     rows = [["Setting", "Jobs", *map(_header, figures)]]
     rows += [[one.name, str(one.jobs), *(_cell(one.headline.get(key)) for key in figures)] for one in settings]
     tables = {"settings": rows} | ({"repeats": means} if (means := _over_repeats(settings, figures)) else {})
     for name, own in tables.items():
-        write_text(folder / "tables" / f"{name}.tex", as_latex(own, 1))
+        save_table(own, folder, name, 1)
     links = [
         (one.name, f"./{quote(place)}/report.html")
         for one, place in zip(settings, places, strict=True)

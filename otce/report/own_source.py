@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from otce.report.page import write_page
-from otce.store.files import copy_folder, write_json
-from otce.store.output import RESULTS_FORMAT
+from otce.store.files import copy_folder
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.own_source import OwnSourceResult
 
-EXPORTS = ("sources", "summary.json", "report.html")
+EXPORTS = ("sources", SUMMARY, "report.html")
 
 
 def export_own_source(result: OwnSourceResult, folder: Path) -> Path:
@@ -15,12 +15,11 @@ def export_own_source(result: OwnSourceResult, folder: Path) -> Path:
     saved = folder / "sources" / result.name
     copy_folder(result.folder, saved)
     summary = {
-        "format": RESULTS_FORMAT,
         "headline": {"test_accuracy": result.test_accuracy},
         "classes": result.classes,
         "images": {"train": result.training_images, "test": result.test_images},
         "notes": result.notes,
     }
-    write_json(folder / "summary.json", summary)
+    write_summary(folder, summary)
     write_page(folder, "own_source.html", result.config, result=result)
     return saved

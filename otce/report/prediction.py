@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from otce.report.section import Section
 from otce.report.style import colour
-from otce.report.text import number, records
+from otce.report.text import number, record, records
 from otce.studies.analysis import StudyResult
 
 _CORRELATIONS = {
@@ -39,7 +39,7 @@ def prediction_section(result: StudyResult) -> Section:
     return Section(
         {"prediction_error": errors, "prediction_pearson": rows},
         {"prediction": partial(_draw, judged)} if len(judged) else {},
-        {"mean": records(means.to_frame().T)[0], "results": records(result.prediction)},
+        {"mean": record(means), "results": records(result.prediction)},
     )
 
 

@@ -10,13 +10,13 @@ from otce.config.evaluate import PREDICTED, EvaluateConfig
 from otce.report.page import write_page
 from otce.report.ranking_figures import draw_intervals, draw_matching
 from otce.report.section import Section
-from otce.report.tables import title
 from otce.report.text import Rows, as_csv, records
-from otce.store.files import write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.report.titles import title
+from otce.store.files import write_text
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.ranking import RankingResult
 
-EXPORTS = ("ranking.csv", "summary.json", "report.html", "figures", "tables")
+EXPORTS = ("ranking.csv", SUMMARY, "report.html", "figures", "tables")
 _MOST_PICTURES = 10
 # A largest class of this many times the smallest makes plain accuracy misleading.
 _IMBALANCE = 3
@@ -76,14 +76,13 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) 
     best = ranked.iloc[0]
     write_text(folder / "ranking.csv", as_csv(table))
     summary = {
-        "format": RESULTS_FORMAT,
         "headline": {"best": best["source"], PREDICTED: best[PREDICTED], "failures": len(result.failures)},
         "balanced": config.balanced,
         "rank_by": config.rank_by,
         "ranking": records(table),
         "notes": result.notes,
     }
-    write_json(folder / "summary.json", summary)
+    write_summary(folder, summary)
     pictured = [(place, one.matching) for place, one in enumerate(result.scores) if one.matching][:_MOST_PICTURES]
     figures = {f"matching_{place + 1}": partial(draw_matching, matching) for place, matching in pictured}
     sizes = [["Source", "Feature width", "Image size", "Target samples", "Source samples", "Domain difference"]]

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from otce.report.style import colour
-from otce.report.tables import title
 from otce.report.text import number
+from otce.report.titles import title
 
 _MARKERS = "os^Dv"
 _MOST_COLUMNS = 5

@@ -8,8 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from otce.report.style import save_figure
-from otce.report.text import Rows, as_latex
-from otce.store.files import write_text
+from otce.report.text import Rows, save_table
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,6 @@ class Section:
     def export(self, folder: Path) -> dict[str, Any]:
         """Writes the tables and figures, and returns what the template reads."""
         for name, rows in self.tables.items():
-            write_text(folder / "tables" / f"{name}.tex", as_latex(rows, self.label_columns))
+            save_table(rows, folder, name, self.label_columns)
         images = {name: save_figure(draw, folder, name) for name, draw in self.figures.items()}
         return {"tables": self.tables, "figures": images, **self.values}

@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from otce.report.page import write_page
 from otce.report.scatter import draw_scatter
 from otce.report.section import Section
-from otce.report.tables import title
-from otce.report.text import Rows, as_csv, duration, number, records, strict_mean
-from otce.store.files import write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.report.text import Rows, as_csv, duration, number, record, records, strict_mean
+from otce.report.titles import title
+from otce.store.files import write_text
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.segmentation import TRUTHS, SegmentationResult
 
-EXPORTS = ("transfers.csv", "summary.json", "report.html", "figures", "tables")
+EXPORTS = ("transfers.csv", SUMMARY, "report.html", "figures", "tables")
 TRUTH_TITLES = dict(zip(TRUTHS, ("Pixel accuracy", "Mean IoU"), strict=True))
 
 
@@ -24,8 +24,7 @@ def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, R
     config, transfers = result.config, result.transfers
     pooled = result.correlations.query("truth == 'accuracy' and target.isna()")
     summary = {
-        "format": RESULTS_FORMAT,
-        "headline": records(pooled.set_index("metric")["pearson"].add_prefix("pearson/").to_frame().T)[0],
+        "headline": record(pooled.set_index("metric")["pearson"].add_prefix("pearson/")),
         "name": config.name,
         "metrics": result.metrics,
         "data": config.data.title,
@@ -37,7 +36,7 @@ def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, R
         "correlations": records(result.correlations),
     }
     write_text(folder / "transfers.csv", as_csv(transfers))
-    write_json(folder / "summary.json", summary)
+    write_summary(folder, summary)
     tables = {truth: _table(result, truth) for truth in TRUTHS}
     section = Section(tables, {truth: partial(_draw, result, truth) for truth in TRUTHS})
     write_page(folder, "segmentation.html", config, summary=summary, truths=TRUTH_TITLES, **section.export(folder))

@@ -5,8 +5,8 @@ import math
 import pandas as pd
 
 from otce.report.section import Section
-from otce.report.tables import title
 from otce.report.text import records
+from otce.report.titles import title
 from otce.studies.analysis import StudyResult
 from otce.studies.selection import BEST_ON_AUXILIARY, FITTED, RANDOM
 

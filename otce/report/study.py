@@ -7,18 +7,18 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from otce.metrics.plugin import DIVERGENCE_ROWS
-from otce.report import tables
 from otce.report.auxiliary import auxiliary_section
 from otce.report.comparison import comparison_section
+from otce.report.correlations import laid_out, plain_rows
 from otce.report.fusion import fusion_section
 from otce.report.page import write_page
 from otce.report.prediction import prediction_section
 from otce.report.scatter import draw_scatter
 from otce.report.selection import selection_section
 from otce.report.style import save_figure
-from otce.report.text import Rows, as_csv, as_latex, records, strict_mean
+from otce.report.text import Rows, as_csv, record, records, save_table, strict_mean
 from otce.store.files import write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.analysis import StudyResult
 from otce.studies.statistics import RESAMPLES, STATISTICS
 
@@ -31,7 +31,7 @@ _CAPTIONS = {
 }
 _MOST_PRINTED_METRICS = 7
 EXPORTS = (
-    *("transfers.csv", "tasks.json", "summary.json", "report.html", "figures", "tables", "sources"),
+    *("transfers.csv", "tasks.json", SUMMARY, "report.html", "figures", "tables", "sources"),
     *(f"{name}.csv" for name in _SECTIONS),
 )
 
@@ -40,8 +40,7 @@ def summarise(result: StudyResult) -> dict[str, Any]:
     transfers, correlations = result.transfers, result.correlations
     means = correlations[correlations["target"].isna()].groupby("metric", sort=False)["pearson"].agg(strict_mean)
     return {
-        "format": RESULTS_FORMAT,
-        "headline": {"accuracy": transfers["accuracy"].mean()} | records(means.add_prefix("pearson/").to_frame().T)[0],
+        "headline": {"accuracy": transfers["accuracy"].mean()} | record(means.add_prefix("pearson/")),
         "name": result.config.name,
         "metrics": result.metrics,
         "data": result.config.data.title,
@@ -53,7 +52,7 @@ def summarise(result: StudyResult) -> dict[str, Any]:
         "accuracy": transfers["accuracy"].agg(["mean", "std", "min", "max"]).to_dict(),
         "test_samples": transfers["test_samples"].agg(["min", "max"]).to_dict(),
         "largest_marginal_error": transfers["marginal_error"].max(),
-        "mean_pearson": records(means.to_frame().T)[0],
+        "mean_pearson": record(means),
         "correlations": records(correlations),
         "published": result.config.published,
         "sources": result.sources,
@@ -75,31 +74,28 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
     write_json(
         folder / "tasks.json", {target: [task.classes for task in tasks] for target, tasks in result.tasks.items()}
     )
-    write_json(folder / "summary.json", summary)
-    laid_out = {
-        f"{statistic}{suffix}": tables.correlations(result, statistic, pooled)
+    write_summary(folder, summary)
+    tables = {
+        f"{statistic}{suffix}": laid_out(result, statistic, pooled)
         for statistic in STATISTICS
         for suffix, pooled in (("", True), ("_by_target", False))
     }
-    for name, table in laid_out.items():
-        write_text(folder / "tables" / f"{name}.tex", as_latex(tables.plain_rows(table), len(table.label_headers)))
-
-    figures = {}
-    for source in result.sources:
-        figures[source] = save_figure(partial(_scatter, result, source), folder, f"scatter_{source}")
+    for name, table in tables.items():
+        save_table(plain_rows(table), folder, name, len(table.label_headers))
+    figures = {name: save_figure(partial(_scatter, result, name), folder, f"scatter_{name}") for name in result.sources}
     write_page(
         folder,
         "study.html",
         result.config,
         summary=summary,
-        tables=laid_out,
+        tables=tables,
         figures=figures,
         resamples=RESAMPLES,
         divergence_rows=DIVERGENCE_ROWS,
         sections={name: section.export(folder) for name, section in (sections | {"comparison": comparison}).items()},
     )
     published = " (published)" if result.config.published else ""
-    printed = {f"Pearson r with transfer accuracy{published}": tables.plain_rows(laid_out["pearson"])}
+    printed = {f"Pearson r with transfer accuracy{published}": plain_rows(tables["pearson"])}
     if len(result.metrics) > _MOST_PRINTED_METRICS:
         printed = {"Means over the sources": comparison.tables["metrics"]}
     return printed | {_CAPTIONS[name]: next(iter(one.tables.values())) for name, one in sections.items() if one.tables}

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from otce.store.files import write_text
+
 # A header and then the body.
 Rows = list[list[str]]
 
@@ -50,6 +52,10 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
+def record(values: "pd.Series[float]") -> dict[str, Any]:
+    return records(values.to_frame().T)[0]
+
+
 def as_text(rows: Rows) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
@@ -73,6 +79,10 @@ def as_latex(rows: Rows, label_columns: int) -> str:
             "",
         ]
     )
+
+
+def save_table(rows: Rows, folder: Path, name: str, label_columns: int) -> None:
+    write_text(folder / "tables" / f"{name}.tex", as_latex(rows, label_columns))
 
 
 def as_csv(table: pd.DataFrame) -> str:

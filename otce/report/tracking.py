@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import wandb
 
 from otce.config.run import LoggerConfig
-from otce.report.tables import title
 from otce.report.text import read_table
+from otce.report.titles import title
 from otce.store.files import read_json, user_path, versions
 from otce.store.keys import digest
+from otce.store.output import SUMMARY
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,19 @@ def _harmless(action: str) -> Iterator[None]:
         yield
     except Exception as error:  # W&B's client raises many kinds.
         log.warning("W&B could not %s, which costs no result: %s", action, error)
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    """Only for a while, because the next job of a sweep may run in this process."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 class Tracker:
@@ -48,7 +61,7 @@ class Tracker:
 
     def publish(self, folder: Path) -> None:
         with _harmless("log the results"):
-            summary = read_json(folder / "summary.json")
+            summary = read_json(folder / SUMMARY)
             self.run.summary.update({key: value for key, value in summary["headline"].items() if value is not None})
             tables = {path.stem: read_table(path) for path in sorted(folder.glob("*.csv"))}
             media: dict[str, Any] = {name: wandb.Table(dataframe=table) for name, table in tables.items()}
@@ -113,7 +126,7 @@ def tracking(
     """A job that raises is recorded as failed."""
     # Tables are staged in these, and an offline run must hold all that `wandb sync` needs.
     staging = {f"WANDB_{name}_DIR": str(folder.resolve() / "wandb" / name.lower()) for name in ("DATA", "CACHE")}
-    with patch.dict(os.environ, staging | {"WANDB_ERROR_REPORTING": os.environ.get("WANDB_ERROR_REPORTING", "false")}):
+    with _environment(staging | {"WANDB_ERROR_REPORTING": os.environ.get("WANDB_ERROR_REPORTING", "false")}):
         if (run := _start(config, settings, folder, identity, group)) is None:
             yield None
             return

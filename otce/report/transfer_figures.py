@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from otce.report.style import COLOURS, shortened
-from otce.studies.probes import MOMENTS
+from otce.studies.observer import MOMENTS
 
 MOMENT_TITLES = dict(zip(MOMENTS, ("Before", "After the stage", "After finetuning"), strict=True))
 _LONGEST_NAME = 32

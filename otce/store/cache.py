@@ -16,6 +16,7 @@ _STAMP = ".stamp.json"
 
 class Entry(NamedTuple):
     path: Path
+    inputs: Any
     checksums: dict[str, str]
 
 
@@ -40,26 +41,32 @@ class Cache:
         path = self.root / kind / digest(inputs)
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            stamp = _read_checked(path / _STAMP)
-            if stamp is not None and stamp["checksums"] == _checksums(path):
-                return Entry(path, stamp["checksums"])
+            if entry := _undamaged(path, lambda _: True):
+                return entry
             with replacing(path, path.name) as scratch:
                 scratch.mkdir()
                 build(scratch)
                 checksums = _checksums(scratch)
                 _write_checked(scratch / _STAMP, {"inputs": inputs, "versions": versions(), "checksums": checksums})
-            return Entry(path, checksums)
+            return Entry(path, inputs, checksums)
 
-    def folders(self, kind: str, wanted: Callable[[Any], bool]) -> Iterator[tuple[Any, Entry]]:
-        """The undamaged folders of a kind whose inputs are `wanted`, each with those inputs."""
-        for path in sorted((self.root / kind).glob(f"[!.]*/{_STAMP}")):
-            stamp = _read_checked(path)
-            if stamp is not None and wanted(stamp["inputs"]) and stamp["checksums"] == _checksums(path.parent):
-                yield stamp["inputs"], Entry(path.parent, stamp["checksums"])
+    def folders(self, kind: str, wanted: Callable[[Any], bool]) -> Iterator[Entry]:
+        """The undamaged folders of a kind whose inputs are `wanted`."""
+        for stamp in sorted((self.root / kind).glob(f"[!.]*/{_STAMP}")):
+            if entry := _undamaged(stamp.parent, wanted):
+                yield entry
 
     def _record(self, kind: str, inputs: Any) -> Path:
         key = digest(inputs)
         return self.root / kind / key[:2] / f"{key}.json"
+
+
+def _undamaged(folder: Path, wanted: Callable[[Any], bool]) -> Entry | None:
+    """`wanted` is asked first, because the checksums read every file."""
+    stamp = _read_checked(folder / _STAMP)
+    if stamp is not None and wanted(stamp["inputs"]) and stamp["checksums"] == _checksums(folder):
+        return Entry(folder, stamp["inputs"], stamp["checksums"])
+    return None
 
 
 def _checksums(folder: Path) -> dict[str, str]:

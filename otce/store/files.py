@@ -80,6 +80,14 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def read_versioned(path: Path, newest: int) -> Any:
+    """A JSON file with a `format` of at most `newest`."""
+    stored = read_json(path)
+    if stored["format"] > newest:
+        raise ValueError(f"it has format {stored['format']}, which needs a newer otce")
+    return stored
+
+
 @cache
 def versions() -> dict[str, str]:
     return {"otce": otce.__version__} | {name: version(name) for name in ("torch", "lightning", "timm", "numpy")}

@@ -13,15 +13,18 @@ from otce.errors import InputError
 from otce.store.files import read_json, remove_scratch, versions, write_json
 
 RESULTS_FORMAT = 1
-MARKER = "run.json"
+MARKER, SUMMARY = "run.json", "summary.json"
+
+
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    """It marks the run as finished. Its `headline` holds the figures that a sweep's overview and W&B show."""
+    write_json(folder / SUMMARY, {"format": RESULTS_FORMAT} | summary)
 
 
 def holds_results(folder: Path) -> bool:
     """Whether a run has written to this folder or to one in it."""
     return any(
-        marker.with_name("summary.json").exists()
-        for pattern in (MARKER, f"*/{MARKER}")
-        for marker in folder.glob(pattern)
+        marker.with_name(SUMMARY).exists() for pattern in (MARKER, f"*/{MARKER}") for marker in folder.glob(pattern)
     )
 
 

@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from otce.errors import InputError
-from otce.store.files import read_json
+from otce.store.files import read_json, read_versioned
 from otce.store.identity import study_settings
-from otce.store.output import MARKER, RESULTS_FORMAT
+from otce.store.output import MARKER, RESULTS_FORMAT, SUMMARY
 from otce.store.parts import PART, Part
 
 # Runs that differ only in these are repeats of one experiment.
@@ -39,12 +39,10 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
     runs, faults = [], []
     for own in (marker.parent for marker in sorted(folder.rglob(MARKER))):
         try:
-            stamp = read_json(own / MARKER)
-            if stamp["format"] > RESULTS_FORMAT:
-                raise ValueError(f"it has format {stamp['format']}, which needs a newer otce")
-            if (own / "summary.json").exists() and not stamp["config"].get("runs"):
+            stamp = read_versioned(own / MARKER, RESULTS_FORMAT)
+            if (own / SUMMARY).exists() and not stamp["config"].get("runs"):
                 part = Part(**read_json(own / PART)) if (own / PART).exists() else None
-                _ = read_json(own / "summary.json")["headline"]
+                _ = read_json(own / SUMMARY)["headline"]  # so that a damaged one is named, and stops no merge
                 runs.append(Run(own, stamp["identity"], stamp["config"], stamp["overrides"], stamp["written"], part))
         except (ValueError, KeyError, TypeError) as error:
             faults.append(f"{own} cannot be read: {error}")

@@ -41,10 +41,8 @@ def analyse(config: StudyConfig, part: Part) -> StudyResult:
     details, rows = part.details, pd.DataFrame(part.rows).astype({"probe_accuracy": float, "probe_variance": float})
     rows["otce"], models = fit_otce(rows)
     rows = rows.join(predictions(rows))
-    transfers, metrics = (
-        rows[[*TABLE_COLUMNS, *details["metrics"]]],
-        ["otce", *details["metrics"], "predicted_accuracy"],
-    )
+    transfers = rows[[*TABLE_COLUMNS, *details["metrics"]]]
+    metrics = ["otce", *details["metrics"], "predicted_accuracy"]
     tables = {
         "selection": lambda: selection_table(transfers, [*metrics, "probe_accuracy"]),
         "auxiliary": lambda: auxiliary_table(transfers, config.seed),

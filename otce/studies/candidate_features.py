@@ -71,10 +71,8 @@ def from_model(
         images = load_scored(
             "images", user_path(candidate.images).absolute(), config.max_source_samples, config.seed, store
         )
-        source, seen = (
-            embedded(images, f"embed the source of {name}"),
-            seen | {sample.fingerprint for sample in images.training},
-        )
+        source = embedded(images, f"embed the source of {name}")
+        seen = seen | {sample.fingerprint for sample in images.training}
     elif model.sample:
         features, labels = model.sample
         source = _sampled(

@@ -142,10 +142,8 @@ class CandidateScorer:
         return class_sums(probabilities, Cloud(probabilities, target.labels, len(target.classes)))
 
     def _matching(self, stored: dict[str, Any], classes: list[str], by_transport: bool) -> Matching:
-        rows, columns = (
-            [self.found.target.classes[row] for row in stored["rows"]],
-            [classes[one] for one in stored["columns"]],
-        )
+        rows = [self.found.target.classes[row] for row in stored["rows"]]
+        columns = [classes[column] for column in stored["columns"]]
         return Matching(torch.tensor(stored["shares"]), rows, columns, by_transport)
 
 

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class CorrelationStudy:
-    """Making one checks the data and every setting; `run` then does the long work."""
+    """Making one checks the data and every setting; `measure` then does the long work."""
 
     def __init__(self, config: StudyConfig) -> None:
         self.config, self.stopwatch = config, Stopwatch()
@@ -41,7 +41,7 @@ class CorrelationStudy:
         self.metrics = load_metrics(config.metrics)
         with self.stopwatch.stage("checking images"):
             domains = load_domains(config.data, config.seed, self.cache)
-        names = [domain.name for domain in domains]
+        self.domain_names = names = [domain.name for domain in domains]
         self.fusion_targets = (
             chosen("fusion.target", config.fusion.target, names) if "fusion" in config.analyses else []
         )
@@ -58,7 +58,6 @@ class CorrelationStudy:
         ]
         self.targets = [self._as_target(domain) for domain in domains if [domain.name] != names]
         self.tasks = {target.name: sample_tasks(target, config.tasks, config.seed) for target in self.targets}
-        self.domain_names = [domain.name for domain in domains]
         for name in names:
             self._require_enough_tasks(name)
         if (most := max(map(len, self.tasks.values()))) < config.shards:
@@ -96,8 +95,8 @@ class CorrelationStudy:
         if (judged := len(tasks) - auxiliary) < FEWEST_TASKS:
             raise InputError(f"{given} {judged} tasks to judge the metrics on, and a correlation needs {FEWEST_TASKS}")
 
-    def run(self, logger: Logger | None = None) -> StudyResult:
-        return analyse(self.config, self.measure(logger)[0])
+    def run(self) -> StudyResult:
+        return analyse(self.config, self.measure(None)[0])
 
     def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
         """This job's transfers, and its sources' folders."""
@@ -111,11 +110,8 @@ class CorrelationStudy:
             "tasks": {target: list(map(asdict, tasks)) for target, tasks in self.tasks.items()},
             "sources": {},
         }
-        part, folders, fused = (
-            Part("correlation", self.whole, {name: [] for name in self.domain_names}, details),
-            {},
-            [],
-        )
+        part = Part("correlation", self.whole, {name: [] for name in self.domain_names}, details)
+        folders, fused = {}, []
         for number, domain in enumerate(self.sources, 1):
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
             source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)

@@ -26,7 +26,7 @@ from otce.store.cache import Cache
 from otce.store.identity import job_identity, run_identity
 from otce.store.parts import Part
 from otce.studies.fewshot_models import FewShotModels
-from otce.studies.probes import MEASURES, MOMENTS, SOURCE_SAMPLES, Probe, watched
+from otce.studies.observer import MEASURES, MOMENTS, SOURCE_SAMPLES, Observer, watched
 from otce.training.fit import Fitter
 from otce.training.meta import MetaLearner, episode_pixels
 from otce.training.transfer import Transfer
@@ -49,7 +49,7 @@ class FewShotResult:
     episodes: pd.DataFrame
     sizes: dict[str, int]
     notes: list[str]
-    # Backbone to method to what the probe saw at each moment of the first episode.
+    # Backbone to method to what the observer saw at each moment of the first episode.
     first_episode: dict[str, dict[str, dict[str, Any]]]
 
 
@@ -68,7 +68,7 @@ def _accuracy(scores: Tensor, labels: Tensor) -> float:
 
 
 class FewShotStudy:
-    """Making one checks the data and every setting; `run` then does the long work."""
+    """Making one checks the data and every setting; `measure` then does the long work."""
 
     def __init__(self, config: FinetuneConfig) -> None:
         assert config.image_size
@@ -158,10 +158,10 @@ class FewShotStudy:
         fitter = fitter if number == 0 else Fitter(fitter.config)
         recipe, name = self.config.recipes[method], f"{source.architecture} {method}"
         transfer = Transfer(source, self.images, episode.support, recipe, episode.seed, fitter, name)
-        probe = Probe(self.source_sample, episode.support, episode.query, draws=number == 0)
+        observer = Observer(self.source_sample, episode.support, episode.query, pictured=number == 0)
         if self._before[0] != (source, number):
-            self._before = (source, number), probe.look(transfer)
-        model, looks = watched(transfer, probe)
+            self._before = (source, number), observer.look(transfer)
+        model, looks = watched(transfer, observer)
         looks = {"before": self._before[1], **looks}
         with torch.no_grad():
             accuracy = _accuracy(model.head(transfer.features(episode.query)), episode.query.labels)

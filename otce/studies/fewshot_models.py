@@ -46,7 +46,7 @@ class FewShotModels:
         return load_source(entry.path), digest(entry.checksums[WEIGHTS], name, self.preprocessing), entry.path
 
     def _pretrained(self, name: str) -> Source:
-        """From scratch: ImageNet weights have seen miniImageNet."""
+        """From scratch, as ImageNet weights have seen miniImageNet. It trains as a recipe's finetuning does."""
         config, seed = self.config, derive_seed(self.config.seed, "pretrain", name)
         with seeded(seed, config.trainer):
             backbone = build_backbone(BackboneConfig(name, False, self.preprocessing.size))

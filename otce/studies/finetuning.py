@@ -27,15 +27,15 @@ from otce.store.cache import Cache
 from otce.store.files import read_json, user_path, write_json
 from otce.store.identity import run_identity
 from otce.store.keys import digest
-from otce.studies.probes import SOURCE_SAMPLES, Probe, watched
+from otce.studies.observer import SOURCE_SAMPLES, Observer, watched
 from otce.training.fit import Fitter
-from otce.training.selection import merit
 from otce.training.transfer import Transfer
+from otce.training.validation import merit
 
 log = logging.getLogger(__name__)
 
 _MODEL, _RECORD = "model", "training.json"
-_MOST_PROBED_IMAGES = 2000
+_MOST_OBSERVED_IMAGES = 2000
 _BOLDER = 5
 
 
@@ -45,7 +45,7 @@ class FinetuneResult:
     model: Source
     model_folder: Path
     recipe: RecipeConfig
-    training: dict[str, Any]  # curves, validation checks, the selected one, and the probe's looks
+    training: dict[str, Any]  # curves, validation checks, the selected one, and the observer's looks
     sizes: pd.DataFrame  # images of each class in each part of the split
     predictions: pd.DataFrame  # one row for each test image
     notes: list[str]
@@ -174,10 +174,12 @@ class Finetuning:
         if images and untouched.recipe.uses_transport:
             kept = images.sample(PretrainConfig.saved_samples, config.seed)
             source.features, source.labels = untouched.features(kept), kept.labels
-        train, validation = (part.sample(_MOST_PROBED_IMAGES, config.seed) for part in (self.train, self.validation))
-        probe = Probe(images.sample(SOURCE_SAMPLES, config.seed) if images else None, train, validation, draws=True)
-        before = probe.look(untouched)
-        attempts, kept_attempt = self._attempts(untouched, probe)
+        train, validation = (part.sample(_MOST_OBSERVED_IMAGES, config.seed) for part in (self.train, self.validation))
+        observer = Observer(
+            images.sample(SOURCE_SAMPLES, config.seed) if images else None, train, validation, pictured=True
+        )
+        before = observer.look(untouched)
+        attempts, kept_attempt = self._attempts(untouched, observer)
         transfer, model, looks = attempts[kept_attempt]
 
         # With a sample of its own features, the model can serve as a source in turn.
@@ -200,14 +202,14 @@ class Finetuning:
         }
         write_json(folder / _RECORD, record)
 
-    def _attempts(self, first: Transfer, probe: Probe) -> tuple[list[_Attempt], int]:
+    def _attempts(self, first: Transfer, observer: Observer) -> tuple[list[_Attempt], int]:
         """Ever bolder ones while the validation images gain, and the number of the best."""
-        attempts = [_Attempt(first, *watched(first, probe, self.validation))]
+        attempts = [_Attempt(first, *watched(first, observer, self.validation))]
         for number, recipe in enumerate(self.recipes[1:], 1):
             name = f"target at {recipe.finetune.learning_rate:g}"
             transfer = replace(first, recipe=recipe, name=name, curves={}, selection=None)
             try:
-                attempts.append(_Attempt(transfer, *watched(transfer, probe, self.validation)))
+                attempts.append(_Attempt(transfer, *watched(transfer, observer, self.validation)))
             except OTCEError as error:
                 # A rate that diverges is only too bold, and must not cost the model that is already trained.
                 log.warning("The attempt is given up: %s", error)

@@ -4,14 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from otce.studies.probes import MEASURES, MOMENTS
+from otce.studies.observer import MEASURES, MOMENTS
 from otce.studies.statistics import mean_interval
 
 REFERENCES = ("finetune", "control")
 
 
 def method_summaries(episodes: pd.DataFrame) -> list[dict[str, Any]]:
-    """For each backbone and method: its accuracy, its gain over each reference, and what the probes saw."""
+    """For each backbone and method: its accuracy, its gain over each reference, and what the observer saw."""
     summaries = []
     for (backbone, method), group in episodes.groupby(["backbone", "method"], sort=False):
         rows, others = group.set_index("episode"), episodes[episodes["backbone"] == backbone].set_index("episode")

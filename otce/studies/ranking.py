@@ -44,11 +44,24 @@ class RankingResult:
 
     @property
     def failures(self) -> list[str]:
-        return [f"{one.name}: {error}" for one in self.scores for error in one.errors]
+        return _failures(self.scores)
+
+
+def _failures(scores: Sequence[Scores]) -> list[str]:
+    return [f"{one.name}: {error}" for one in scores for error in one.errors]
+
+
+def _name(candidate: Candidate) -> str:
+    """One without a name goes by the path or name that the user wrote, or else by its kind."""
+    if candidate.name is not None:
+        return str(candidate.name)
+    given = next(part for part in (candidate.weights, candidate.model, candidate.features) if part is not None)
+    if isinstance(given, str | PathLike):
+        return fspath(given)
+    return "features" if candidate.model is None else type(given).__name__
 
 
 def _named(sources: Any) -> dict[str, Candidate]:
-    """A candidate without a name goes by what the user wrote."""
     if isinstance(sources, Mapping) and "labels" not in sources:
         candidates = [replace(Candidate.of(given), name=str(name)) for name, given in sources.items()]
     elif isinstance(sources, Iterable) and not isinstance(sources, str | Mapping | torch.nn.Module):
@@ -58,15 +71,7 @@ def _named(sources: Any) -> dict[str, Candidate]:
     named: dict[str, Candidate] = {}
     counts: Counter[str] = Counter()
     for one in candidates:
-        given = next(part for part in (one.name, one.weights, one.model, one.features) if part is not None)
-        name = (
-            fspath(given)
-            if isinstance(given, str | PathLike)
-            else "features"
-            if one.model is None
-            else type(given).__name__
-        )
-        name = name if one.name is None else str(one.name)
+        name = _name(one)
         counts[name] += 1
         named[name if counts[name] == 1 else f"{name} ({counts[name]})"] = one
     if not named:
@@ -78,7 +83,7 @@ class Ranking:
     """Making one checks the target and every setting; `run` then does the long work."""
 
     def __init__(self, target: str | Path | None, sources: Any, config: RankConfig) -> None:
-        self.config, self.candidates, self.stopwatch = config, _named(sources), Stopwatch()
+        self.config, self.candidates = config, _named(sources)
         self.cache, self.metrics = Cache.of(config), load_metrics(config.metrics)
         find_device(config.trainer)
         self.target: ScoredImages | None = None
@@ -93,9 +98,9 @@ class Ranking:
                 "target takes a folder or a list of images: features go in sources, and then need no target"
             )
         else:
-            with self.stopwatch.stage("checking images"):
-                path = user_path(target).absolute()
-                self.target = load_scored("target", path, config.max_samples, config.seed, self.cache)
+            self.target = load_scored(
+                "target", user_path(target).absolute(), config.max_samples, config.seed, self.cache
+            )
 
     def run(self) -> RankingResult:
         notes = list(self.target.notes) if self.target else []
@@ -104,8 +109,7 @@ class Ranking:
         with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
             scores = [self._scores(number, name) for number, name in enumerate(self.candidates, 1)]
         if not any(one.prediction for one in scores):
-            failures = [f"{one.name}: {error}" for one in scores for error in one.errors]
-            raise InputError(f"no candidate could be ranked:{listing(failures)}")
+            raise InputError(f"no candidate could be ranked:{listing(_failures(scores))}")
         sizes = Counter(one.class_sizes for one in scores if one.prediction).most_common(1)[0][0]
         if self.target is None:
             usual = next(one.name for one in scores if one.class_sizes == sizes)
@@ -131,9 +135,8 @@ class Ranking:
     def _scores(self, number: int, name: str) -> Scores:
         log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
         try:
-            with self.stopwatch.stage("loading"):
-                found = self._features(name)
-            scores = CandidateScorer(found, self.config, Measurer(self.cache, self.stopwatch, name)).run(self.metrics)
+            found = self._features(name)
+            scores = CandidateScorer(found, self.config, Measurer(self.cache, Stopwatch(), name)).run(self.metrics)
         except OTCEError as error:
             return Scores(name, errors=[str(error)])
         except OSError:
@@ -160,7 +163,7 @@ def _add_otce(scores: Sequence[Scores]) -> list[str]:
         return []
     terms = ([one.values[name] for one in sourced] for name in ("domain_difference", "task_difference"))
     for one, score in zip(sourced, OTCE().predict(*terms).tolist(), strict=True):
-        one.values["otce"] = round(score, 9) + 0.0
+        one.values["otce"] = round(score, 9) + 0.0  # never "-0.000"
     return ["Without auxiliary tasks, otce uses the paper's fixed weights, standardised over the candidates."]
 
 
@@ -175,19 +178,14 @@ def _table(scores: Sequence[Scores], metrics: list[str]) -> pd.DataFrame:
             and not one.prediction.differs_from(other.prediction, one.rows_key == other.rows_key)
         )
 
-    numbers = (
-        [PREDICTED, "predicted_low", "predicted_high"],
-        [*metrics, *TRANSPORT_COLUMNS],
-    )
+    predicted, scored = [PREDICTED, "predicted_low", "predicted_high"], [*metrics, *TRANSPORT_COLUMNS]
     rows = [
         {"source": one.name, "rank": place if one.prediction else None, "tied_with": ties(one), **one.values}
         | {"note": " ".join(one.notes), "error": "; ".join(one.errors)}
         for place, one in enumerate(scores, 1)
     ]
-    table = pd.DataFrame(
-        rows, columns=["source", "rank", *numbers[0], "tied_with", *numbers[1], *_SIZES, "note", "error"]
-    )
-    return table.astype(dict.fromkeys(numbers[0] + numbers[1], float) | dict.fromkeys(["rank", *_SIZES], "Int64"))
+    table = pd.DataFrame(rows, columns=["source", "rank", *predicted, "tied_with", *scored, *_SIZES, "note", "error"])
+    return table.astype(dict.fromkeys(predicted + scored, float) | dict.fromkeys(["rank", *_SIZES], "Int64"))
 
 
 def rank(

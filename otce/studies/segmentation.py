@@ -50,7 +50,7 @@ class SegmentationResult:
 
 
 class SegmentationStudy:
-    """Making one checks the data and every setting; `run` then does the long work."""
+    """Making one checks the data and every setting; `measure` then does the long work."""
 
     def __init__(self, config: StudyConfig) -> None:
         assert config.segmentation
@@ -69,9 +69,6 @@ class SegmentationStudy:
         contents = [[one.name, one.train.key, one.test.key] for one in self.sequences]
         self.whole = run_identity(config, contents, [metric.key for metric in self.metrics])
         self.identity = job_identity(config, self.whole)
-
-    def run(self, logger: Logger | None = None) -> SegmentationResult:
-        return analyse_segmentation(self.config, self.measure(logger)[0])
 
     def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
         config, fitter = self.config, Fitter(self.config.trainer, logger)

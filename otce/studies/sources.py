@@ -61,6 +61,7 @@ class CachedSource:
             remove(checkpoints)
 
         inputs = [content(domain.train), domain.classes, config.backbone, initial_weights, config.pretrain, seed]
+        # Several devices train other weights than one does.
         inputs += [devices] if (devices := fitter.config.devices) > 1 else []
         with stopwatch.stage("pretraining"):
             entry = cache.folder("sources", inputs, build)

@@ -1,1 +1,1 @@
-"""Lightning modules: pretraining a source, and retraining heads."""
+"""All training: sources, heads, finetuning, the OTCE stage, meta-learners and segmenters."""

@@ -1,4 +1,8 @@
-"""Trains a source on one domain's classes."""
+"""Trains a study's source on one domain's classes.
+
+Unlike `Transfer`, which works on resized images and one device, it crops the full images in loader workers, shares
+batches between devices, and goes on from a checkpoint.
+"""
 
 import math
 from dataclasses import asdict, dataclass
@@ -38,9 +42,8 @@ class _AugmentedImages(Dataset[tuple[Tensor, int]]):
     def __getitem__(self, draw: tuple[int, int]) -> tuple[Tensor, int]:
         index, seed = draw
         image = read_image(self.samples[index].path)
-        return self.preprocessing.augmented(image, self.config.smallest_crop, self.config.flip, seed), self.labels[
-            index
-        ]
+        view = self.preprocessing.augmented(image, self.config.smallest_crop, self.config.flip, seed)
+        return view, self.labels[index]
 
 
 class PretrainModule(LightningModule):

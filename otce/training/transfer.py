@@ -21,7 +21,7 @@ from otce.training.finetune import FinetuneModule, OTCEStageModule
 from otce.training.fit import Fitter
 from otce.training.monitor import Curve
 from otce.training.new_head import ScaledHead, fitted_head
-from otce.training.selection import BestOnValidation
+from otce.training.validation import BestOnValidation
 
 # Past this many, further views of the images no longer move a head.
 _MOST_VIEWS = 2000

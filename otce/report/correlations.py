@@ -5,26 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otce.report.text import Rows, number
+from otce.report.titles import title
 from otce.studies.analysis import StudyResult
-
-_TITLES = {
-    "predicted_accuracy": "Predicted accuracy",
-    "probe_accuracy": "Predicted, by the probes alone",
-    "otce": "OTCE",
-    "f_otce": "F-OTCE",
-    "leep": "LEEP",
-    "nce": "NCE",
-    "h_score": "H-score",
-    "jc_otce": "JC-OTCE",
-    "negative_divergence": "-Sinkhorn divergence",
-    "logme": "LogME",
-    "regularised_h_score": "Regularised H-score",
-    "gbc": "GBC",
-    "transrate": "TransRate",
-    "sfda": "SFDA",
-    "knn": "k-NN",
-    "class_count": "-log(classes)",
-}
 
 
 class Cell(NamedTuple):
@@ -40,16 +22,12 @@ class Table(NamedTuple):
     rows: list[tuple[list[str], list[Cell]]]
 
 
-def title(metric: str) -> str:
-    return _TITLES.get(metric, metric)
-
-
 def _marked(cells: Sequence[Cell]) -> list[Cell]:
     best = max((cell.value for cell in cells if not math.isnan(cell.value)), default=math.inf)
     return [cell._replace(best=cell.value >= best - 1e-9) for cell in cells]
 
 
-def correlations(result: StudyResult, statistic: str, pooled: bool) -> Table:
+def laid_out(result: StudyResult, statistic: str, pooled: bool) -> Table:
     """A row for each source, or each source and target, and a last row of their means."""
     chosen = result.correlations[result.correlations["target"].isna() == pooled]
     published = result.config.published if pooled and statistic == "pearson" else {}

@@ -21,11 +21,11 @@ _MOST_DRAWN_POINTS = 400
 
 
 @dataclass(frozen=True)
-class Probe:
+class Observer:
     source_images: LabelledImages | None  # without them, the source's saved features stand in
     train: LabelledImages
     held_out: LabelledImages
-    draws: bool
+    pictured: bool
 
     def look(self, transfer: Transfer) -> dict[str, Any]:
         """The `MEASURES`, and under "picture" the points to draw. A source without data gives no scores."""
@@ -39,7 +39,7 @@ class Probe:
         if len(ys):
             found["training_score"] = float(f_otce(zs, ys, train, self.train.labels))
             found["held_out_score"] = float(f_otce(zs, ys, held_out, self.held_out.labels))
-        if self.draws:
+        if self.pictured:
             found["picture"] = self._picture(train, held_out)
         return found
 
@@ -77,14 +77,14 @@ def _plane(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def watched(
-    transfer: Transfer, probe: Probe, validation: LabelledImages | None = None
+    transfer: Transfer, observer: Observer, validation: LabelledImages | None = None
 ) -> tuple[Source, dict[str, dict[str, Any]]]:
-    """Runs a transfer; returns its model, and what the probe saw after each phase that it has."""
+    """Runs a transfer; returns its model, and what the observer saw after each phase that it has."""
     looks = {}
     if transfer.recipe.stage.runs:
         transfer.run_stage()
-        looks["after_stage"] = probe.look(transfer)
+        looks["after_stage"] = observer.look(transfer)
     model = transfer.finetune(validation)
     if transfer.recipe.finetune.runs:
-        looks["after_finetune"] = probe.look(transfer)
+        looks["after_finetune"] = observer.look(transfer)
     return model, looks
