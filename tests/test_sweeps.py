@@ -1,11 +1,15 @@
 """Sweeps under the local launchers, and their merge."""
 
+import html
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
 import time
 
+import joblib
 import pandas as pd
 import pytest
 from test_commands import ROOT, python
@@ -14,6 +18,7 @@ from test_ranking import configure as configure_evaluate
 from test_study import TINY, configure
 
 from otce.cli.evaluate import evaluate
+from otce.cli.failures import short_errors
 from otce.cli.finetune import finetune
 from otce.cli.sweep import with_sweep_folder
 from otce.cli.train import train
@@ -26,6 +31,11 @@ SWEEP = [ROOT / "train.py", "-m", "data.root=data", *TINY]
 
 def merge(folder):
     return evaluate(configure_evaluate(f"runs={folder}"))
+
+
+def listed(folder):
+    """The settings at the foot of a page."""
+    return json.loads(html.unescape(re.search("<pre>(.*)</pre>", (folder / "report.html").read_text(), re.DOTALL)[1]))
 
 
 def assert_same_table(found, expected):
@@ -65,6 +75,8 @@ def test_merged_jobs_give_the_single_runs_table_and_keep_settings_apart(swept):
         path.relative_to(single) for path in single.rglob("[!.]*") if "logs" not in path.parts
     } - {(single / "run.json").relative_to(single)}
     assert pd.read_csv(merged / "transfers.csv")["run"].value_counts().tolist() == [48, 48]
+    assert listed(merged)["tasks"]["count"] == 8
+    assert "epsilon" not in listed(merged)["solver"]
     assert merge(sweep) == merged
 
 
@@ -140,6 +152,18 @@ def test_only_true_repeats_are_averaged_and_retrained_shards_are_not_merged(swep
         merge(tmp_path / "shards")
     with pytest.raises(InputError, match="only 57 different tasks"):
         run("empty", "tasks.count=70", "shards=70")
+
+
+def test_a_merged_page_lists_the_settings_that_its_jobs_had(swept, tmp_path):
+    settings = "source_domain=art", "trainer.precision=bf16", "logger=none", f"output_dir={tmp_path}/job"
+    job = listed(train(configure(swept[0], *settings)))
+    assert job["trainer"]["precision"] == "bf16"
+    assert listed(merge(tmp_path)) == job | {"source_domain": None}
+
+
+def test_a_killed_worker_ends_the_sweep_with_a_line_on_how_to_go_on():
+    with pytest.raises(SystemExit, match=r"a job was killed.* the same command continues"), short_errors():
+        joblib.Parallel(2)([joblib.delayed(os._exit)(9)])
 
 
 def test_shards_of_episodes_merge_into_the_whole(tmp_path):

@@ -89,6 +89,7 @@ def test_a_sweep_gives_a_run_for_each_job_with_all_that_the_dashboard_shows(tmp_
 
     merged = read_run(evaluate(configure_evaluate(f"runs={tmp_path / 'mine'}", "logger=wandb")))
     assert (merged["run"][0].run_group, values(merged["run"][0].config.update)["head"]["epochs"]) == ("mine", 10)
+    assert values(merged["run"][0].config.update)["trainer"]["accelerator"] == "cpu"
     assert "pearson/otce" in values(item for record in merged["summary"] for item in record.update)
 
 

@@ -1,8 +1,7 @@
 """`otce-evaluate runs=...`: merges a sweep's jobs into the tables that single runs give."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,25 @@ from otce.report.text import as_text
 from otce.store.files import read_json, remove, user_path
 from otce.store.keys import digest
 from otce.store.output import SUMMARY
-from otce.store.parts import merged, retrained
+from otce.store.parts import Part, merged, retrained
 from otce.store.plan import PLAN, unfinished_jobs
-from otce.store.runs import Run, differing_settings, find_runs
+from otce.store.runs import Run, common_settings, differing_settings, find_runs
 
 _EXPORTS = tuple({"settings", "settings.csv", *(name for kind in KINDS.values() for name in kind.exports)})
+
+
+@dataclass(frozen=True)
+class _Study:
+    """The jobs of one setting."""
+
+    label: dict[str, str]
+    identity: str
+    jobs: list[Run]
+
+    @property
+    def parts(self) -> list[Part]:
+        """Empty for a job that is whole in itself, such as a ranking."""
+        return [job.part for job in self.jobs if job.part]
 
 
 def merge(config: EvaluateConfig) -> Path:
@@ -34,19 +47,14 @@ def merge(config: EvaluateConfig) -> Path:
     missing += unfinished_jobs(root, runs)
     if not runs:
         raise InputError(f"runs {root} holds no finished job{'; these are missing:' * bool(missing)}{listing(missing)}")
-    studies: dict[str, list[Run]] = {}
-    for run in runs:
-        studies.setdefault(run.part.whole if run.part else run.identity, []).append(run)
-    labels = differing_settings([jobs[0] for jobs in studies.values()])
-    missing = missing or [
-        gap for label, jobs in zip(labels, studies.values(), strict=True) for gap in _gaps(label, jobs)
-    ]
-
+    studies = _studies(runs)
+    sharded = [study for study in studies if study.parts]
+    # The gaps would name the same jobs again, in other words.
+    missing = missing or [gap for study in sharded for gap in _gaps(study)]
     missing += [
         f"{unit}, whose jobs trained it to different weights: give them one cache_dir"
-        for jobs in studies.values()
-        if jobs[0].part
-        for unit in retrained([job.part for job in jobs if job.part])
+        for study in sharded
+        for unit in retrained(study.parts)
     ]
 
     # A later merge of the same folder replaces this one.
@@ -55,20 +63,20 @@ def merge(config: EvaluateConfig) -> Path:
     export = partial(_export, config.logger, root)
     config = replace(config, name="merged", output_dir=config.output_dir or str(root / "merged"), logger=LoggerConfig())
     with running(config, identity, _EXPORTS) as job, job.writing() as folder:
-        # A setting's folder may also hold an offline W&B run, which is not yet uploaded.
-        for place, name in itertools.product((folder, *folder.glob("settings/*")), _EXPORTS):
-            if name != "settings":
-                remove(place / name)
-        if len(studies) == 1 and runs[0].part:
-            export(runs, folder, show=True)
+        _clear(folder)
+        if len(studies) == len(sharded) == 1:
+            export(studies[0], folder, show=True)
             mark_missing(folder, missing)
         else:
             settings = []
-            for label, (whole, jobs) in zip(labels, studies.items(), strict=True):
-                own = folder / "settings" / f"{jobs[0].config['name']}-{whole[:8]}" if jobs[0].part else jobs[0].folder
-                sources = export(jobs, own, show=False) if jobs[0].part else []
-                settings.append(Setting(label, own, len(jobs), sources, read_json(own / SUMMARY)["headline"]))
-            for rows in export_overview(settings, missing, config, folder):
+            for study in studies:
+                own, sources = study.jobs[0].folder, []
+                if study.parts:
+                    own = folder / "settings" / f"{study.jobs[0].config['name']}-{study.identity[:8]}"
+                    sources = export(study, own, show=False)
+                headline = read_json(own / SUMMARY)["headline"]
+                settings.append(Setting(study.label, own, len(study.jobs), sources, headline))
+            for rows in export_overview(settings, missing, common_settings(runs), folder):
                 print(f"\n{as_text(rows)}")
         print(f"\nMerged {len(runs)} jobs into {folder}")
     if missing:
@@ -78,30 +86,43 @@ def merge(config: EvaluateConfig) -> Path:
     return folder
 
 
-def _gaps(label: dict[str, str], jobs: list[Run]) -> Iterator[str]:
+def _studies(runs: list[Run]) -> list[_Study]:
+    jobs: dict[str, list[Run]] = {}
+    for run in runs:
+        jobs.setdefault(run.part.whole if run.part else run.identity, []).append(run)
+    labels = differing_settings([own[0] for own in jobs.values()])
+    return [_Study(label, identity, own) for label, (identity, own) in zip(labels, jobs.items(), strict=True)]
+
+
+def _clear(folder: Path) -> None:
+    """Only an earlier merge's exports: a setting's folder may also hold an offline W&B run that is not yet uploaded."""
+    for place, name in itertools.product((folder, *folder.glob("settings/*")), _EXPORTS):
+        if name != "settings":
+            remove(place / name)
+
+
+def _gaps(study: _Study) -> list[str]:
     """The shards that a source lacks, however its jobs were started."""
-    if parts := [job.part for job in jobs if job.part]:
-        part, shards = merged(parts), max(job.config["shards"] for job in jobs)
-        by_source = any(job.config.get("source_domain") for job in jobs)
-        gaps = {
-            " ".join([*(f"{key}={value}" for key, value in label.items()), *[f"source_domain={unit}"] * by_source])
-            + f" shards={shards} shard={number % shards}"
-            for unit in part.plan.keys() - retrained(parts)
-            for number in part.missing(unit)
-        }
-        yield from sorted(gap.strip() for gap in gaps)
+    part, shards = merged(study.parts), max(job.config["shards"] for job in study.jobs)
+    by_source = any(job.config.get("source_domain") for job in study.jobs)
+    gaps = (
+        study.label | ({"source_domain": unit} if by_source else {}) | {"shards": shards, "shard": number % shards}
+        for unit in part.plan.keys() - retrained(study.parts)
+        for number in part.missing(unit)
+    )
+    return sorted({" ".join(f"{key}={value}" for key, value in gap.items()) for gap in gaps})
 
 
-def _export(logger: LoggerConfig, root: Path, jobs: list[Run], folder: Path, show: bool) -> list[str]:
+def _export(logger: LoggerConfig, root: Path, study: _Study, folder: Path, show: bool) -> list[str]:
     """Returns the sources that are whole."""
-    part = merged([job.part for job in jobs if job.part])
+    part = merged(study.parts)
     whole = part.completed().measured
     if absent := [unit for unit in part.plan if unit not in whole]:
         note = f"These sources have not run, or not in full, and are left out: {', '.join(absent)}."
         part = replace(part, details=part.details | {"notes": [*part.details.get("notes", []), note]})
         print(note if show else f"{folder.name}: {note}")
-    config: Any = typed(OmegaConf.create(jobs[0].settings), KINDS[part.kind].schema)
-    sources = {unit: saved for job in jobs for unit in whole if (saved := job.folder / "sources" / unit).is_dir()}
+    config: Any = typed(OmegaConf.create(study.jobs[0].whole_config), KINDS[part.kind].schema)
+    sources = {unit: saved for job in study.jobs for unit in whole if (saved := job.folder / "sources" / unit).is_dir()}
     tables = export_part(config, part, sources, folder)
     if show:
         print_tables(config, tables, folder)

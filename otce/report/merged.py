@@ -7,8 +7,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from otce.config.evaluate import EvaluateConfig
-from otce.report.page import write_page
+from otce.report.page import render_page
 from otce.report.text import Rows, as_csv, estimate, read_table, records, save_table
 from otce.report.titles import title
 from otce.store.files import read_json, write_text
@@ -61,8 +60,8 @@ def _over_repeats(settings: list[Setting], figures: list[str]) -> Rows:
     return rows
 
 
-def export_overview(settings: list[Setting], missing: list[str], config: EvaluateConfig, folder: Path) -> list[Rows]:
-    """Returns the tables to print."""
+def export_overview(settings: list[Setting], missing: list[str], common: dict[str, Any], folder: Path) -> list[Rows]:
+    """`common` holds the values that all the settings share. Returns the tables to print."""
     settings = sorted(settings, key=lambda one: list(map(_natural, one.label.values())))
     places = [Path(os.path.relpath(one.folder, folder)).as_posix() for one in settings]
     table = pd.DataFrame(one.label | one.headline | {"jobs": one.jobs} for one in settings).assign(folder=places)
@@ -85,7 +84,7 @@ def export_overview(settings: list[Setting], missing: list[str], config: Evaluat
         for one, place in zip(settings, places, strict=True)
         if (one.folder / "report.html").exists()
     ]
-    write_page(folder, "merged.html", config, tables=tables, links=links, missing=missing)
+    render_page(folder, "merged.html", common, tables=tables, links=links, missing=missing)
     return list(tables.values())
 
 

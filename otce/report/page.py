@@ -13,6 +13,12 @@ from otce.store.identity import without_paths
 
 
 def write_page(folder: Path, template: str, config: Any, **values: Any) -> None:
+    # The page is made to be shared, so it leaves out the paths of the machine that it was made on.
+    render_page(folder, template, without_paths(asdict(config)), config=config, **values)
+
+
+def render_page(folder: Path, template: str, settings: dict[str, Any], **values: Any) -> None:
+    """`settings` are listed at the page's foot."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -21,7 +27,5 @@ def write_page(folder: Path, template: str, config: Any, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    # The page is made to be shared, so it leaves out the paths of the machine that it was made on.
-    settings = json.dumps(without_paths(asdict(config)) | {"versions": versions()}, indent=2, ensure_ascii=False)
-    page = environment.get_template(template).render(config=config, settings=settings, **values)
-    write_text(folder / "report.html", page)
+    listed = json.dumps(settings | {"versions": versions()}, indent=2, ensure_ascii=False)
+    write_text(folder / "report.html", environment.get_template(template).render(settings=listed, **values))

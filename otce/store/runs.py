@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path, PurePath
 from typing import Any
 
 from otce.errors import InputError
 from otce.store.files import read_json, read_versioned
-from otce.store.identity import study_settings
+from otce.store.identity import SHARE_KEYS, study_settings, without_paths
 from otce.store.output import MARKER, RESULTS_FORMAT, SUMMARY
 from otce.store.parts import PART, Part
 
@@ -28,8 +29,9 @@ class Run:
     part: Part | None  # None for a job that is whole in itself
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return study_settings(self.config)
+    def whole_config(self) -> dict[str, Any]:
+        """That of the one run that would do this job and the other shares of its study."""
+        return {key: value for key, value in without_paths(self.config).items() if key not in SHARE_KEYS}
 
 
 def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
@@ -59,8 +61,24 @@ def _compared(run: Run) -> dict[str, str]:
     # A path's last parts are enough to tell two apart, and a shared page should not hold the rest.
     paths = {key: "/".join(PurePath(every[key]).parts[-2:]) for key in _PATHS if key in every}
     return (
-        dict(_flattened(run.settings)) | paths | {key: every[key] for key in ("trainer.devices", "trainer.precision")}
+        dict(_flattened(study_settings(run.config)))
+        | paths
+        | {key: every[key] for key in ("trainer.devices", "trainer.precision")}
     )
+
+
+def common_settings(runs: Sequence[Run]) -> dict[str, Any]:
+    return reduce(_agreed, (run.whole_config for run in runs))
+
+
+def _agreed(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    agreed = {}
+    for key, value in first.items():
+        if isinstance(value, dict) and isinstance(second.get(key), dict):
+            agreed[key] = _agreed(value, second[key])
+        elif key in second and value == second[key]:
+            agreed[key] = value
+    return agreed
 
 
 def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
@@ -73,6 +91,7 @@ def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
     def distinct(chosen: list[str]) -> int:
         return len({tuple(own.get(key) for key in chosen) for own in flat})
 
+    # The shortest label that tells as much: the keys that the user gave, and a group's name only if it adds to them.
     if distinct(named := [key for key in keys if key in given]) == distinct(keys):
         keys = named
         for key in reversed(_GROUP_KEYS):
