@@ -17,6 +17,7 @@ from otce.config.study import StudyConfig
 from otce.data.samples import flatten
 from otce.models import features
 from otce.studies import sources, transfers
+from otce.studies.analysis import analyse
 from otce.studies.correlation import CorrelationStudy
 from otce.studies.plugins import load_metrics
 
@@ -234,3 +235,12 @@ def test_editing_a_metrics_helper_changes_its_key(module, tmp_path, monkeypatch)
 def test_a_diverged_head_is_named(finished):
     with pytest.raises(otce.InputError, match="diverged"):
         run(finished[0], "head.learning_rate=1e38", "head.weight_decay=0")
+
+
+def test_a_source_whose_accuracy_never_varies_gets_a_note(first_run):
+    study = CorrelationStudy(configure(first_run[0], "analyses=[]"))
+    part, _ = study.measure(None)
+    for index, row in enumerate(part.rows):
+        row["accuracy"] = 1.0 if row["source"] == "art" else index / 100
+    (note,) = analyse(study.config, part).notes
+    assert "from art has an accuracy of 100.0%" in note

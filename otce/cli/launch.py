@@ -11,6 +11,7 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+import otce
 from otce.cli.devices import share_devices
 from otce.cli.failures import named_failure, short_errors
 from otce.cli.memory import reuse_freed_memory
@@ -66,6 +67,10 @@ def launch(job: Callable[[C], object], schema: type[C], config_name: str, argume
     def run(config: DictConfig) -> None:
         _run(job, schema, config)
 
+    # Hydra would print its own version.
+    if "--version" in arguments:
+        print(f"otce {otce.__version__}")
+        return
     # Hydra then leaves its errors to us.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with short_errors():

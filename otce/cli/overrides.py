@@ -65,6 +65,7 @@ def with_experiment(arguments: Sequence[str], triggers: set[str], experiment: st
 
 def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> list[str]:
     """The arguments as Hydra should get them."""
+    _require_settings(arguments)
     _require_unshadowed(arguments, conf)
     schema_keys, groups = _keys(schema), _groups(conf, command)
     prepared = []
@@ -94,6 +95,13 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
                 argument = f"++{key}={value}"
         prepared.append(argument)
     return prepared
+
+
+def _require_settings(arguments: Sequence[str]) -> None:
+    """Hydra's own error for a bare word speaks only of its grammar. A word after a flag may be that flag's value."""
+    for before, word in pairwise(["", *arguments]):
+        if "=" not in word and not word.startswith(("-", "~")) and not before.startswith("-"):
+            raise InputError(f"{word!r} is not key=value: name its setting, or quote a value that holds spaces")
 
 
 def _defaults(path: Path) -> list[Any]:

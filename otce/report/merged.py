@@ -25,7 +25,7 @@ class Setting(NamedTuple):
 
     @property
     def name(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.label.items()) or self.folder.name
+        return " ".join(f"{key}={value}" for key, value in self.label.items() if value) or self.folder.name
 
 
 def mark_missing(folder: Path, missing: list[str]) -> None:

@@ -64,6 +64,8 @@ def remarks(result: RankingResult, balanced: bool) -> list[str]:
         f"{'All' if len(names) == len(result.scores) > 1 else ', '.join(names)}: {note}"
         for note, names in holders.items()
     ]
+    if result.table["source_samples"].isna().all():
+        found.append("For OTCE, give a candidate its source data, as in {model:resnet18.tv_in1k,images:my/source}.")
     smallest, largest = result.class_sizes[0], result.class_sizes[-1]
     if not balanced and largest >= _IMBALANCE * smallest:
         found.append(f"The classes have {smallest} to {largest} samples: balanced=true would weigh them alike.")

@@ -207,6 +207,10 @@ class Finetuning:
         attempts = [_Attempt(first, *watched(first, observer, self.validation))]
         for number, recipe in enumerate(self.recipes[1:], 1):
             name = f"target at {recipe.finetune.learning_rate:g}"
+            log.info(
+                "Validation accuracy is %.1f%%. Trying a higher learning rate, which bolder_attempts=0 leaves out.",
+                100 * attempts[-1].selected["accuracy"],
+            )
             transfer = replace(first, recipe=recipe, name=name, curves={}, selection=None)
             try:
                 attempts.append(_Attempt(transfer, *watched(transfer, observer, self.validation)))

@@ -104,6 +104,8 @@ class Ranking:
 
     def run(self) -> RankingResult:
         notes = list(self.target.notes) if self.target else []
+        if self.target:
+            log.info("The target: %d images in %d classes", len(self.target.samples), len(self.target.classes))
         for note in notes:
             log.info(note)
         with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
