@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pandas as pd
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+import otce
 from otce.cli.launch import CONF
 from otce.cli.overrides import prepare
 from otce.config.study import StudyConfig
@@ -75,6 +75,10 @@ Fitter(TrainerConfig("cpu")).fit_steps(Module(), [0, 1, 2], "fit")
     assert python("-c", program, cwd=tmp_path).returncode == 143
 
 
+def test_the_version_is_the_packages(tmp_path):
+    assert python(ROOT / "evaluate.py", "--version", cwd=tmp_path).stdout == f"otce {otce.__version__}\n"
+
+
 def test_a_misspelt_recipe_is_refused(tmp_path):
     done = python(ROOT / "finetune.py", "recipes.otce_finetun.finetune.steps=5", cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
@@ -108,6 +112,7 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
         (["solver.epsilom=1"], "did you mean solver.epsilon"),
         (["+solver.typo=1"], "no setting solver.typo"),
         (["epsilon=1"], "did you mean solver.epsilon"),
+        (["data.domains=[art,", "photo]"], "'photo]' is not key=value"),
         (["tasks.count=many"], "tasks.count"),
         (["tasks.count=0"], "tasks.count must be"),
         (["experiment=nothing"], "office31_standard"),
@@ -149,11 +154,3 @@ def test_imports_stay_light(program, absent, tmp_path):
     done = python("-c", f"{program}; import sys; print(*sys.modules)", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert not set(absent.split()) & set(done.stdout.split())
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/ranking.md"])
-def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    monkeypatch.setenv("OTCE_CACHE_DIR", str(tmp_path))
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})

@@ -1,0 +1,131 @@
+"""The manual's examples, on a few tiny images."""
+
+import importlib
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hydra import compose, initialize_config_dir
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from PIL import Image
+from test_study import TINY
+
+from otce.cli.launch import CONF, typed
+from otce.cli.overrides import prepare
+from otce.data.lists import parse_list
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    """In code blocks and in the text, but for those with a <placeholder>."""
+    found = re.findall(
+        r"python ((?:train|finetune|evaluate)\.py[^`#\n]*)", (ROOT / page).read_text().replace("\\\n", "")
+    )
+    return [shlex.split(line) for line in found if "<" not in line and "--help" not in line]
+
+
+def first_job(script, *arguments):
+    """The command's config, and the function that runs it. Of a sweep, only the first job's."""
+    module, launched = importlib.import_module(f"otce.cli.{Path(script).stem}"), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [script, *arguments])
+        patch.setattr(module, "launch", lambda *given: launched.extend(given))
+        module.main()
+    job, schema, name, arguments = launched
+    overrides = [word for word in prepare(arguments, schema, CONF, name) if word != "-m"]
+    jobs = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)[0]
+    assert len(jobs) == 1 or "-m" in arguments
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(compose(name, jobs[0]), schema), job
+
+
+def run_command(page, *smaller):
+    """The one on the page that names its output folder."""
+    (words,) = (words for words in commands(page) if words[-1].startswith("output_dir="))
+    config, job = first_job(*words, *smaller)
+    job(config)
+
+
+def run_python(*examples):
+    exec("\n".join(examples), names := {})
+    return names
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, write_domains):
+    """A working directory with the files that the pages speak of, in which the study of docs/study.md has run."""
+    folder = tmp_path_factory.mktemp("docs")
+    write_domains(folder / "my", ("domains/amazon", "domains/dslr", "images", "source"))
+    (folder / "new").mkdir()
+    for name in ("first", "second"):
+        Image.new("RGB", (20, 20)).save(folder / f"new/{name}.jpg")
+    (folder / "mine.py").write_text(blocks("docs/study.md", "python")[0])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        patch.setenv("OTCE_CACHE_DIR", str(folder / "cache"))
+        run_command("docs/study.md", *TINY, "source_domain=amazon", "analyses=[]")
+        yield folder / "outputs/my-study"
+    del sys.modules["mine"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_every_command_has_valid_settings(page):
+    for words in dict.fromkeys(map(tuple, commands(page))):
+        config, _ = first_job(*words)
+        experiments = [word.partition("=")[2].split(",")[0] for word in words if word.startswith("experiment=")]
+        assert experiments in ([], [config.name])
+
+
+def test_no_page_has_examples_that_are_not_run():
+    run = {"README.md", "docs/library.md", "docs/study.md", "docs/ranking.md", "docs/finetuning.md"}
+    assert {page for page in PAGES if blocks(page, "python")} == run
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_the_librarys_examples(page):
+    assert run_python(*blocks(page, "python"))["zt"].grad.any()
+
+
+def test_a_study_with_ones_own_metric_and_its_saved_source(study):
+    assert pd.read_csv(study / "transfers.csv")["confidence"].between(1 / 3, 1).all()
+    assert -2 < run_python(*blocks("docs/study.md", "python"))["score"] < 0
+
+
+def test_a_ranking_from_python(study):
+    table = run_python(*blocks("docs/ranking.md", "python"))["table"]
+    assert table["f_otce"].count() == 2
+
+
+def test_a_finetuned_model_predicts(study):
+    run_command("docs/finetuning.md", *(f"recipes.otce_finetune.finetune.{key}" for key in ("steps=2", "epochs=0")))
+    found = run_python(*blocks("docs/finetuning.md", "python"))
+    assert len(found["classes"]) == 2
+    assert set(found["classes"]) <= set(found["model"].classes)
+
+
+def test_the_targets_csv(tmp_path):
+    (path := tmp_path / "list.csv").write_text(*blocks("docs/ranking.md", "text"))
+    lines, faults, unread = parse_list(path)
+    assert [line[2:] for line in lines] == [("benign", "train", "patient 17"), ("malignant", "test", "patient 4")]
+    assert not faults + unread
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / name if name else ROOT / page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
