@@ -269,9 +269,17 @@ def test_exports_keep_names_as_text_and_a_repaired_run_replaces_its_own(work):
     page = (out / "report.html").read_text()
     assert not re.search("<script>|<b>1|" + re.escape(str(work)), page)
     assert page.count("data:image/png") == 2
+    assert "No target was given" not in page
     assert json.loads((out / "summary.json").read_text())["headline"]["failures"] == 0
     with pytest.raises(otce.InputError, match="another run's results"):
         evaluate(configure(*settings, "balanced=true"))
+
+
+def test_only_a_ranking_without_any_source_data_says_how_to_get_otce(work):
+    np.savez("own.npz", features=np.random.default_rng(0).normal(size=(20, 4)), labels=np.arange(20) % 2)
+    for sources, hinted in (("own.npz", True), ("{features:own.npz,source_features:own.npz},own.npz", False)):
+        page = (evaluate(configure(f"sources=[{sources}]", "cache_dir=cache")) / "report.html").read_text()
+        assert ("For OTCE, give a candidate its source data" in page) == hinted
 
 
 def test_the_command_takes_ordinary_paths_and_fails_if_a_candidate_does(work):
