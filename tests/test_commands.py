@@ -59,7 +59,7 @@ entry_points(group="console_scripts")["otce-train"].load()()
 def test_a_terminated_fit_does_not_look_successful(tmp_path):
     program = """
 import os, signal, lightning, torch
-from otce.config.study import TrainerConfig
+from otce.config.run import TrainerConfig
 from otce.training.fit import Fitter
 
 class Module(lightning.LightningModule):
