@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from otce.cli.sweep import job_overrides, sweep_folder
 from otce.config.evaluate import EvaluateConfig
 from otce.config.finetune import FinetuneConfig
-from otce.config.study import LoggerConfig, StudyConfig
+from otce.config.run import LoggerConfig
+from otce.config.study import StudyConfig
 from otce.store.files import user_path
 from otce.store.identity import without_paths
 from otce.store.output import OutputFolder
@@ -55,10 +56,8 @@ def running(config: Config, identity: str, exports: Sequence[str], replaces: str
     output = OutputFolder(_folder(config, identity), identity, exports, replaces)
     output.check()
     with ExitStack() as stack:
-        tracker, logger = (
-            stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder())),
-            None,
-        )
+        tracker = stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder()))
+        logger = None
         if config.logger.name != "none" and not isinstance(config, EvaluateConfig):
             from otce.report.curves import CurveLogger
 

@@ -11,10 +11,12 @@ import hydra
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+import otce
+from otce.cli.devices import share_devices
 from otce.cli.failures import named_failure, short_errors
 from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
-from otce.cli.sweep import share_devices, sweep_folder, with_sweep_folder
+from otce.cli.sweep import sweep_folder, with_sweep_folder
 from otce.errors import InputError
 
 C = TypeVar("C")
@@ -65,6 +67,10 @@ def launch(job: Callable[[C], object], schema: type[C], config_name: str, argume
     def run(config: DictConfig) -> None:
         _run(job, schema, config)
 
+    # Hydra would print its own version.
+    if "--version" in arguments:
+        print(f"otce {otce.__version__}")
+        return
     # Hydra then leaves its errors to us.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with short_errors():

@@ -10,13 +10,13 @@ from otce.config.evaluate import PREDICTED, EvaluateConfig
 from otce.report.page import write_page
 from otce.report.ranking_figures import draw_intervals, draw_matching
 from otce.report.section import Section
-from otce.report.tables import title
 from otce.report.text import Rows, as_csv, records
-from otce.store.files import write_json, write_text
-from otce.store.output import RESULTS_FORMAT
+from otce.report.titles import title
+from otce.store.files import write_text
+from otce.store.output import SUMMARY, write_summary
 from otce.studies.ranking import RankingResult
 
-EXPORTS = ("ranking.csv", "summary.json", "report.html", "figures", "tables")
+EXPORTS = ("ranking.csv", SUMMARY, "report.html", "figures", "tables")
 _MOST_PICTURES = 10
 # A largest class of this many times the smallest makes plain accuracy misleading.
 _IMBALANCE = 3
@@ -64,6 +64,8 @@ def remarks(result: RankingResult, balanced: bool) -> list[str]:
         f"{'All' if len(names) == len(result.scores) > 1 else ', '.join(names)}: {note}"
         for note, names in holders.items()
     ]
+    if result.table["source_samples"].isna().all():
+        found.append("For OTCE, give a candidate its source data, as in {model:resnet18.tv_in1k,images:my/source}.")
     smallest, largest = result.class_sizes[0], result.class_sizes[-1]
     if not balanced and largest >= _IMBALANCE * smallest:
         found.append(f"The classes have {smallest} to {largest} samples: balanced=true would weigh them alike.")
@@ -76,14 +78,13 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) 
     best = ranked.iloc[0]
     write_text(folder / "ranking.csv", as_csv(table))
     summary = {
-        "format": RESULTS_FORMAT,
         "headline": {"best": best["source"], PREDICTED: best[PREDICTED], "failures": len(result.failures)},
         "balanced": config.balanced,
         "rank_by": config.rank_by,
         "ranking": records(table),
         "notes": result.notes,
     }
-    write_json(folder / "summary.json", summary)
+    write_summary(folder, summary)
     pictured = [(place, one.matching) for place, one in enumerate(result.scores) if one.matching][:_MOST_PICTURES]
     figures = {f"matching_{place + 1}": partial(draw_matching, matching) for place, matching in pictured}
     sizes = [["Source", "Feature width", "Image size", "Target samples", "Source samples", "Domain difference"]]

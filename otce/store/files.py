@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import otce
+from otce.config.run import CACHE_DIR
 
 _SCRATCH = ".otce-scratch"
 
@@ -23,7 +24,7 @@ def user_path(text: str | Path) -> Path:
 
 
 def default_cache_dir() -> str:
-    return os.environ.get("OTCE_CACHE_DIR", "~/.cache/otce")
+    return os.environ.get("OTCE_CACHE_DIR", CACHE_DIR)
 
 
 @contextmanager
@@ -77,6 +78,14 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def read_versioned(path: Path, newest: int) -> Any:
+    """A JSON file with a `format` of at most `newest`."""
+    stored = read_json(path)
+    if stored["format"] > newest:
+        raise ValueError(f"it has format {stored['format']}, which needs a newer otce")
+    return stored
 
 
 @cache

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from otce.config.columns import TRANSPORT_COLUMNS
 from otce.config.evaluate import RankConfig
-from otce.config.study import TRANSPORT_COLUMNS
 from otce.errors import OTCEError
 from otce.metrics.coupling import label_flow
 from otce.metrics.differences import Differences
@@ -142,10 +142,8 @@ class CandidateScorer:
         return class_sums(probabilities, Cloud(probabilities, target.labels, len(target.classes)))
 
     def _matching(self, stored: dict[str, Any], classes: list[str], by_transport: bool) -> Matching:
-        rows, columns = (
-            [self.found.target.classes[row] for row in stored["rows"]],
-            [classes[one] for one in stored["columns"]],
-        )
+        rows = [self.found.target.classes[row] for row in stored["rows"]]
+        columns = [classes[column] for column in stored["columns"]]
         return Matching(torch.tensor(stored["shares"]), rows, columns, by_transport)
 
 

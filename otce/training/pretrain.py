@@ -1,4 +1,8 @@
-"""Trains a source on one domain's classes."""
+"""Trains a study's source on one domain's classes.
+
+Unlike `Transfer`, which works on resized images and one device, it crops the full images in loader workers, shares
+batches between devices, and goes on from a checkpoint.
+"""
 
 import math
 from dataclasses import asdict, dataclass
@@ -13,9 +17,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
-from otce.config.study import BackboneConfig, PretrainConfig, TrainerConfig
-from otce.data.domains import ClassSamples, Sample, fingerprints_of, flatten
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig, PretrainConfig
 from otce.data.images import read_image
+from otce.data.samples import ClassSamples, Sample, fingerprints_of, flatten
 from otce.errors import InputError
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
@@ -37,9 +42,8 @@ class _AugmentedImages(Dataset[tuple[Tensor, int]]):
     def __getitem__(self, draw: tuple[int, int]) -> tuple[Tensor, int]:
         index, seed = draw
         image = read_image(self.samples[index].path)
-        return self.preprocessing.augmented(image, self.config.smallest_crop, self.config.flip, seed), self.labels[
-            index
-        ]
+        view = self.preprocessing.augmented(image, self.config.smallest_crop, self.config.flip, seed)
+        return view, self.labels[index]
 
 
 class PretrainModule(LightningModule):
