@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from benchmarks.features import Labelled
-from otce.config.study import BackboneConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig
 from otce.data.folders import read_domain
 from otce.data.images import read_image
 from otce.models.backbones import build_backbone

@@ -9,7 +9,7 @@ import torch
 import otce
 from benchmarks.timing import median_seconds, print_header, print_row
 from otce.cli.memory import reuse_freed_memory
-from otce.config.study import TrainerConfig
+from otce.config.run import TrainerConfig
 from otce.data.samples import Sample
 from otce.models.candidates import load_model
 from otce.models.features import extract_features

@@ -33,7 +33,7 @@ def draw(features: Features, source: str, m: int, target: str, n: int, seed: int
 def load_features(office31: Path, caltech101: Path) -> Features:
     # Imported here: the timed worker processes import this module too.
     from otce.config.evaluate import Candidate
-    from otce.config.study import TrainerConfig
+    from otce.config.run import TrainerConfig
     from otce.data.collection import load_collection
     from otce.models.candidates import load_model
     from otce.models.feature_cache import cached_features

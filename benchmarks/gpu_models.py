@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from benchmarks.heads import draw_tasks
 from benchmarks.timing import median_seconds, print_header, print_row, timed, times
-from otce.config.study import BackboneConfig, HeadConfig, TrainerConfig
-from otce.data.domains import Sample
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig, HeadConfig
+from otce.data.samples import Sample
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
 from otce.report.text import duration

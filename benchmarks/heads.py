@@ -11,7 +11,8 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.features import Features
 from benchmarks.timing import print_header, print_row, timed
-from otce.config.study import HeadConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import HeadConfig
 from otce.report.text import duration
 from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads

@@ -8,7 +8,8 @@ from test_heads import INPUTS, task
 from test_study import SCORES, run
 
 from benchmarks import gpu
-from otce.config.study import HeadConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import HeadConfig
 from otce.training import stacked_heads
 from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads

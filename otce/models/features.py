@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import BatchSampler, Dataset
 
-from otce.config.study import TrainerConfig
-from otce.data.domains import Sample
+from otce.config.run import TrainerConfig
 from otce.data.images import read_image
 from otce.data.labelled import LabelledImages
+from otce.data.samples import Sample
 from otce.errors import InputError
 from otce.models.backbones import Backbone
 from otce.models.preprocessing import Preprocessing

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from otce.config.study import TrainerConfig
+from otce.config.run import TrainerConfig
 from otce.errors import InputError
 
 
