@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 import otce
-from benchmarks.development import BALANCED_TEST, OWN_SPLITS, Transfer, development_transfers
+from benchmarks.development import BALANCED_TEST, STUDIES, SYNTHETIC, Transfer, development_transfers
 from otce.metrics import discriminant, prediction, probe
 from otce.metrics.inputs import labelled_rows
 from otce.metrics.prediction import Prediction, terms, to_angle, variance_terms
@@ -22,6 +22,7 @@ from otce.studies.statistics import Floats
 
 # The spread of a ResNet's features, at which the paper's epsilon gives a nearly exact plan.
 _SPREAD = 20.0
+_SIZES = [0, 30, 100, 300, 1000, 3000, 20_000]
 
 
 def _probes(transfers: list[Transfer]) -> list[Probe]:
@@ -34,6 +35,7 @@ def _probes(transfers: list[Transfer]) -> list[Probe]:
 def _table(transfers: list[Transfer]) -> pd.DataFrame:
     def row(one: Transfer, found: Probe) -> dict[str, Any]:
         values = one._asdict() | {"probe": found, "rows": len(one.labels)}
+        values["family"] = one.data if one.data in ("caltech", "omniglot", SYNTHETIC) else "rendered"
         if one.source:
             scale = _SPREAD / float(one.features.var(0).sum().sqrt())
             domain, task, _ = otce.differences(one.source[0] * scale, one.source[1], one.features * scale, one.labels)
@@ -46,7 +48,7 @@ def _table(transfers: list[Transfer]) -> pd.DataFrame:
 
 def _fit(design: Floats, table: pd.DataFrame) -> Floats:
     """Logistic regression, in which a small transfer counts less."""
-    weights, fitted = 1 / (1 / table["rows"] + 1 / table["test_samples"] + 0.004).to_numpy(), np.zeros(design.shape[1])
+    weights, fitted = 1 / (1 / table["rows"] + 1 / table["test_samples"] + 0.002).to_numpy(), np.zeros(design.shape[1])
     for _ in range(20):
         predicted = special.expit(design @ fitted)
         curvature = (design.T * weights * predicted * (1 - predicted)) @ design
@@ -55,25 +57,29 @@ def _fit(design: Floats, table: pd.DataFrame) -> Floats:
 
 
 def _across_data(design: Floats, table: pd.DataFrame) -> Floats:
-    """Each data set's predictions, from a fit on the others."""
+    """Each family of data's predictions, from a fit on the others."""
     predicted = np.empty(len(table))
-    for name in table["data"].unique():
-        held = (table["data"] == name).to_numpy()
+    for name in table["family"].unique():
+        held = (table["family"] == name).to_numpy()
         predicted[held] = special.expit(design[held] @ _fit(design[~held], table[~held]))
     return predicted
 
 
 def _show(name: str, design: Floats, table: pd.DataFrame) -> None:
     errors = 100 * (_across_data(design, table) - table["accuracy"]).abs()
-    print(f"{name:52} {errors.mean():.2f}  {errors[table['rows'] >= 100].mean():.2f}")
+    print(f"{name:52}", *(f"{errors[table['rows'] >= fewest].mean():.2f}" for fewest in (0, 100, 1000)))
 
 
 def _compare_designs(transfers: list[Transfer], table: pd.DataFrame) -> None:
     design, sourced = np.array(list(map(terms, table["probe"]))), table["task_difference"].notna().to_numpy()
-    print(f"Mean absolute error in points on {len(table)} transfers, and on those of 100 rows or more")
+    print(f"Mean absolute error in points on {len(table)} transfers, and on those of 100 and of 1,000 rows or more")
     _show("as shipped", design, table)
     _show("without the nearest row", design[:, [0, 1, 3]], table)
-    _show("without the handicap", design[:, :3], table)
+    _show("without the belief", design[:, :3], table)
+    _show("the discriminant alone", design[:, :2], table)
+    for name, rows in (("the nearest row at every size", 1e12), ("the belief at every size", 1e-3)):
+        with patch.object(prediction, "HANDOVER_ROWS", rows):
+            _show(name, np.array(list(map(terms, table["probe"]))), table)
     for module, name in ((discriminant, "RIDGE"), (probe, "BANDWIDTH")):
         for factor in (0.3, 3.0):
             with patch.object(module, name, np.multiply(getattr(module, name), factor)):
@@ -93,17 +99,17 @@ def _fit_probes(table: pd.DataFrame) -> dict[str, Any]:
         return np.sqrt(parts @ np.exp(logs) + testing)
 
     # Each range of sizes counts alike, or the many small transfers would decide for the large ones.
-    sizes = pd.cut(table["rows"], [0, 30, 100, 300, 600, 2000])
+    sizes = pd.cut(table["rows"], _SIZES)
     best = optimize.minimize(
         lambda logs: -pd.Series(stats.norm.logpdf(errors, 0, deviation(logs)), table.index).groupby(sizes).mean().sum(),
-        np.zeros(2),
+        np.log([1, 0.001, 0.01]),
     ).x
     constants = {"WEIGHTS": _fit(design, table).round(3), "VARIANCE_WEIGHTS": np.exp(best).round(4)}
     print(constants)
     covered = errors.abs() < stats.norm.ppf(0.95) * deviation(best)
     summary = pd.DataFrame({"covered": covered, "bias": predicted - table["accuracy"]})
     summary["error"] = summary["bias"].abs()
-    for kinds in (table["data"], table["setting"], sizes):
+    for kinds in (table["family"], table["setting"], sizes):
         print(summary.groupby(kinds).mean().round(3))
     return constants
 
@@ -144,12 +150,30 @@ def _fit_prior(table: pd.DataFrame) -> None:
         print(f"{name:52}", np.mean(list(found), 0)[1:].round(3))
 
 
+def _compare_picks(table: pd.DataFrame) -> None:
+    """Over each pair of sources for each task of the studies, without auxiliary tasks."""
+    scores: dict[str, Any] = {
+        "predicted": [Prediction.of(one).accuracy for one in table["probe"]],
+        "discriminant": [one.discriminant for one in table["probe"]],
+        "nearest row": [one.neighbour for one in table["probe"]],
+        "F-OTCE": -table["task_difference"],
+    }
+    keys = ["setting", "data", "task"]
+    rows = table[["setting", "data", "model", "accuracy"]].assign(**scores)
+    rows["task"] = rows.groupby(["setting", "data", "model"]).cumcount()
+    pairs = rows.merge(rows, on=keys, suffixes=("", " of the worse"))
+    pairs = pairs[pairs["accuracy"] > pairs["accuracy of the worse"]]
+    picked = pd.DataFrame({name: (1 + np.sign(pairs[name] - pairs[f"{name} of the worse"])) / 2 for name in scores})
+    print("The better of two sources is picked", picked.groupby(pairs["setting"]).mean().round(3), sep="\n")
+
+
 def main(root: Path) -> None:
     transfers = list(development_transfers(root))
     table = _table(transfers)
-    own = table["setting"].isin([OWN_SPLITS, BALANCED_TEST])
+    own = ~table["setting"].isin(STUDIES)
     with patch.multiple(prediction, **_fit_probes(table[own])):
         _fit_prior(table[~own])
+        _compare_picks(table[~own])
     _compare_designs([one for one, kept in zip(transfers, own, strict=True) if kept], table[own])
 
 

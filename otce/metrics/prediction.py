@@ -17,10 +17,12 @@ from otce.transport.clouds import Cloud
 COVERAGE = 0.9
 _QUANTILE = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 # Fitted by benchmarks/calibration.py: the weights of `terms`, and those of `variance_terms`.
-WEIGHTS = (0.113, 1.009, 0.264, 1.467)
-VARIANCE_WEIGHTS = (1.139, 0.0054)
-# A linear head cannot follow the nearest row far, so its say is limited.
-_NEIGHBOUR_RANGE = (-1.5, 0.7)
+WEIGHTS = (1.002, 0.159, 0.271, 0.287)
+VARIANCE_WEIGHTS = (1.0804, 0.0004, 0.0079)
+# In log odds. A linear head stays near the discriminant, so the others' say is limited.
+_DEPARTURE_RANGE = (-1.5, 0.7)
+# With this many rows, the nearest row and the discriminant's belief have half their weights each.
+HANDOVER_ROWS = 500
 
 
 def to_angle(accuracy: Any) -> Any:
@@ -31,19 +33,30 @@ def from_angle(angle: Any) -> Any:
     return np.sin(np.clip(angle, 0, math.pi / 2)) ** 2
 
 
+def _log_odds(probe: Probe, accuracy: float) -> float:
+    return math.log((accuracy * probe.samples + 0.5) / ((1 - accuracy) * probe.samples + 0.5))
+
+
+def _departure(probe: Probe, accuracy: float) -> float:
+    low, high = _DEPARTURE_RANGE
+    return min(max(_log_odds(probe, accuracy) - _log_odds(probe, probe.discriminant), low), high)
+
+
 def terms(probe: Probe) -> list[float]:
-    """The prediction's log odds are linear in these."""
+    """The prediction's log odds are linear in these.
 
-    def log_odds(accuracy: float) -> float:
-        return math.log((accuracy * probe.samples + 0.5) / ((1 - accuracy) * probe.samples + 0.5))
-
-    linear = log_odds(probe.discriminant)
-    return [1.0, linear, float(np.clip(log_odds(probe.neighbour) - linear, *_NEIGHBOUR_RANGE)), probe.handicap]
+    The nearest row is a second opinion on a small sample. On a large one it mostly shows how noisy the features are.
+    There a belief below the accuracy shows that the ridge bites, and then so does a head's weight decay.
+    """
+    linear, few = _log_odds(probe, probe.discriminant), HANDOVER_ROWS / (HANDOVER_ROWS + probe.samples)
+    # In place of a constant, since no head gains on features that say nothing.
+    above_chance = min(max(2 * (linear - _log_odds(probe, 1 / probe.classes)), 0.0), 1.0)
+    return [linear, above_chance, few * _departure(probe, probe.neighbour), (1 - few) * _departure(probe, probe.belief)]
 
 
 def variance_terms(probe: Probe, accuracy: float) -> list[float]:
-    """The luck of the sample, and the ways in which a head is no discriminant."""
-    return [1 / (4 * probe.samples), accuracy * (1 - accuracy) / 4]
+    """The luck of the sample; then the ways in which a head is no discriminant, which grow as the probes disagree."""
+    return [1 / (4 * probe.samples), 1 / 4, accuracy * (1 - accuracy) / 4 * _departure(probe, probe.neighbour) ** 2]
 
 
 class Prediction(NamedTuple):
@@ -55,8 +68,8 @@ class Prediction(NamedTuple):
     @classmethod
     def of(cls, probe: Probe) -> "Prediction":
         accuracy = max(1 / (1 + math.exp(-np.dot(WEIGHTS, terms(probe)))), 1 / probe.classes)
-        sampling, model = np.multiply(VARIANCE_WEIGHTS, variance_terms(probe, accuracy)).tolist()
-        return cls(accuracy, sampling, model, probe)
+        sampling, *model = np.multiply(VARIANCE_WEIGHTS, variance_terms(probe, accuracy)).tolist()
+        return cls(accuracy, sampling, sum(model), probe)
 
     @property
     def variance(self) -> float:

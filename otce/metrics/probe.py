@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from otce.errors import InputError
-from otce.metrics.discriminant import held_out_margins, leave_one_out_margins
+from otce.metrics.discriminant import Verdicts, hold_out, leave_one_out
 from otce.metrics.inputs import require_class_pairs
 from otce.metrics.moments import class_means, standardised
 from otce.metrics.separation import nearest_rows
@@ -26,8 +26,8 @@ class NothingHeldOutError(InputError):
 
 class Probe(NamedTuple):
     discriminant: float  # its accuracy, smoothed
+    belief: float  # the mean probability that it gives the right class
     neighbour: float
-    handicap: float  # how much more of its own class than of all rows a held-out row's fit lacks
     samples: float  # as many independent rows would say as much
     classes: int
     # For each group, or each row without groups: what it adds to the discriminant's error.
@@ -46,8 +46,7 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
     if (kept := _without_copies(points, labels)) is not None:
         points, labels, units, unseen = points[kept], labels[kept], units[kept], unseen[kept]
     folds = units if groups is None else _folds(units, labels, classes)
-    lacking, lacking_overall = _share_held_with(folds, labels, classes), _share_held_with(folds, labels * 0, 1)
-    judged = unseen & (lacking < 1)
+    judged = unseen & _class_remains(folds, labels, classes)
     if classes < 2 or not judged.any():
         raise NothingHeldOutError(
             "predicting an accuracy needs two classes, and a class with two different "
@@ -59,11 +58,11 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
 
     with exact_products(points.device):
         features = standardised(points).float()
-        margins = _margins(features, labels, classes, None if groups is None else folds).double()
+        margins, beliefs = _verdicts(features, labels, classes, None if groups is None else folds)
         neighbours = labels[nearest_rows(features, 1, None if groups is None else units)[:, 0]] == labels
-    hits = _smoothed(margins, labels, judged)
+    hits = _smoothed(margins.double(), labels, judged)
     if not features[0].any() and not features.any():
-        hits = neighbours = (labels == torch.bincount(labels).argmax()).double()
+        hits = beliefs = neighbours = (labels == torch.bincount(labels).argmax()).double()
     accuracy = float(weights @ hits)
     errors = weights * (hits - accuracy)
     influence = errors.new_zeros(unit_count).index_add_(0, units, errors)
@@ -76,8 +75,8 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
         )
     return Probe(
         accuracy,
+        float(weights @ beliefs.double().nan_to_num(0)),
         float(weights @ neighbours.double()),
-        float(weights @ (lacking - lacking_overall)),
         1 / (clustering * float(weights @ weights)),
         classes,
         influence.cpu(),
@@ -111,19 +110,20 @@ def _folds(groups: Tensor, labels: Tensor, classes: int) -> Tensor:
     return (group_keys.argsort(stable=True).argsort() % MOST_FOLDS)[groups]
 
 
-def _share_held_with(folds: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """For each row, the share of its class that lies in its fold."""
+def _class_remains(folds: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """For each row, whether some of its class lies outside its fold."""
     _, cells, counts = (folds * classes + labels).unique(return_inverse=True, return_counts=True)
-    return counts[cells].double() / torch.bincount(labels)[labels]
+    return counts[cells] < torch.bincount(labels)[labels]
 
 
-def _margins(features: Tensor, labels: Tensor, classes: int, folds: Tensor | None) -> Tensor:
+def _verdicts(features: Tensor, labels: Tensor, classes: int, folds: Tensor | None) -> Verdicts:
     if folds is None:
-        return leave_one_out_margins(features, labels, classes)
-    margins = features.new_empty(len(labels))
+        return leave_one_out(features, labels, classes)
+    margins, beliefs = features.new_empty(2, len(labels))
     for fold in folds.unique():
-        margins[folds == fold] = held_out_margins(features, labels, classes, folds == fold)
-    return margins
+        held = folds == fold
+        margins[held], beliefs[held] = hold_out(features, labels, classes, held)
+    return Verdicts(margins, beliefs)
 
 
 def _smoothed(margins: Tensor, labels: Tensor, judged: Tensor) -> Tensor:

@@ -19,12 +19,12 @@ PREDICTED_COLUMNS = ("predicted_accuracy", "predicted_low", "predicted_high")
 class Prior(NamedTuple):
     """Variances, relative to that of the probes' own error. Fitted by benchmarks/calibration.py."""
 
-    noise: float = 0.59  # what no correction explains
-    tasks: float = 35.7  # how many auxiliary tasks that guess is worth
-    offset: float = 0.082
-    domain: float = 0.147
-    task: float = 0.036
-    slope: float = 0.054
+    noise: float = 0.608  # what no correction explains
+    tasks: float = 39.428  # how many auxiliary tasks that guess is worth
+    offset: float = 0.077
+    domain: float = 0.157
+    task: float = 0.04
+    slope: float = 0.099
 
 
 def probe_columns(features: Tensor, labels: Tensor, groups: Tensor | None) -> dict[str, float | None]:
