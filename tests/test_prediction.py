@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import otce
@@ -15,7 +16,7 @@ from otce.studies.noise import ceiling_and_floor, noise_draws
 from otce.studies.predicted import predictions
 
 
-def clouds(seed, sizes, width, gap, decay=0.0):
+def clouds(seed, sizes, width, gap, decay=0.0, tested=40):
     """With a `decay` of a half, the spectrum falls as that of a network's features does."""
     rng = np.random.default_rng(seed)
     centres, stretch = gap * rng.normal(size=(len(sizes), width)) / width**0.5, rng.uniform(0.5, 1.5, width)
@@ -26,7 +27,7 @@ def clouds(seed, sizes, width, gap, decay=0.0):
             1, width + 1
         ) ** decay, labels
 
-    return draw(sizes), draw(np.multiply(sizes, 40))
+    return draw(sizes), draw(np.multiply(sizes, tested))
 
 
 def head_accuracy(train, test, balanced=False):
@@ -48,39 +49,73 @@ def plain_discriminant(z, y, ridge):
 
 @pytest.mark.parametrize("width", [3, 40])
 @pytest.mark.parametrize("one_out", [True, False])
-def test_margins_are_those_of_a_plain_refit(width, one_out):
+def test_verdicts_are_those_of_a_plain_refit(width, one_out):
     (z, y), _ = clouds(0, [5, 9, 7], width, 3)
     folds = np.eye(21, dtype=bool) if one_out else [np.arange(21) % 4 == 0]
     for held in folds:
         basis = np.ones(21, bool) if one_out else ~held
-        ridge, sizes = np.dot(discriminant.RIDGE, [basis.sum(), 3]), np.bincount(y[basis])
+        ridge, sizes = discriminant.ridge_for(basis.sum(), 3), np.bincount(y[basis])
         means, inverse = plain_discriminant(z[~held], y[~held], ridge)
         centres, metric = plain_discriminant(z[basis], y[basis], ridge)
-        expected = []
+        moves, margins, beliefs = plain_discriminant(z, y, ridge)[0] - means, [], []
         for row, own in zip(z[held], y[held], strict=True):
-            costs = [(row - mean) @ inverse @ (row - mean) for mean in means] - 2 * np.log(sizes) / (sizes.sum() - 3)
+            distances = (((row - means) @ inverse) * (row - means) - (moves @ inverse) * moves).sum(1)
+            costs = distances - 2 * np.log(sizes) / (sizes.sum() - 3)
+            beliefs.append(softmax(-costs * (sizes.sum() - 3) / 2)[own])
             gaps = [(centres[own] - other) @ metric @ (centres[own] - other) for other in centres]
-            expected.append(min((costs[c] - costs[own]) / gaps[c] ** 0.5 for c in range(3) if c != own))
+            margins.append(min((costs[c] - costs[own]) / gaps[c] ** 0.5 for c in range(3) if c != own))
         given = torch.tensor(z), torch.tensor(y), 3
         found = (
-            discriminant.leave_one_out_margins(*given)[held]
+            [part[held] for part in discriminant.leave_one_out(*given)]
             if one_out
-            else discriminant.held_out_margins(*given, torch.tensor(held))
+            else discriminant.hold_out(*given, torch.tensor(held))
         )
-        assert found.tolist() == pytest.approx(expected, abs=1e-9)
+        assert np.array(found) == pytest.approx(np.array([margins, beliefs]), abs=1e-9)
 
 
-def test_it_predicts_trained_heads_and_its_intervals_cover_them():
-    rng, errors, covered = np.random.default_rng(0), [], []
-    for seed in range(60):
-        sizes = rng.integers(15, 50, rng.integers(2, 12))
-        train, test = clouds(seed, sizes, rng.choice([8, 64, 256]), rng.uniform(1, 4), decay=0.5)
-        found, truth = predict(*train), head_accuracy(train, test)
-        errors.append(found.accuracy - truth)
-        covered.append(found.interval()[0] <= truth <= found.interval()[1])
+def errors_and_coverage(transfers):
+    found, truths = zip(*((predict(*train), head_accuracy(train, test)) for train, test in transfers), strict=True)
+    low, high = np.transpose([one.interval() for one in found])
+    return np.subtract([one.accuracy for one in found], truths), np.mean((low <= truths) & (truths <= high))
+
+
+@pytest.mark.parametrize("decay", [0.0, 0.5])
+def test_it_predicts_trained_heads_and_its_intervals_cover_them(decay):
+    rng = np.random.default_rng(0)
+    errors, coverage = errors_and_coverage(
+        clouds(seed, rng.integers(15, 50, rng.integers(2, 12)), rng.choice([8, 64, 256]), rng.uniform(1, 4), decay)
+        for seed in range(60)
+    )
     assert np.abs(errors).mean() < 0.04
-    assert abs(np.mean(errors)) < 0.02
-    assert np.mean(covered) >= 0.8
+    assert abs(errors.mean()) < 0.015
+    assert coverage >= 0.8
+
+
+def test_thousands_of_noisy_rows_are_predicted_closely():
+    rng = np.random.default_rng(0)
+    errors, coverage = errors_and_coverage(
+        clouds(seed, [150] * rng.integers(15, 40), 48, rng.uniform(1.5, 3), tested=2) for seed in range(10)
+    )
+    assert np.abs(errors).mean() < 0.015
+    assert coverage >= 0.8
+
+
+@pytest.mark.parametrize("group_size", [1, 4])
+def test_a_held_out_sample_is_not_pushed_away_from_its_class(group_size):
+    """A plain leave-one-out falls far below chance on few, wide rows of noise."""
+    groups, found = np.repeat(np.arange(20), group_size), []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(20, 1000))[groups] + 0.3 * rng.normal(size=(len(groups), 1000))
+        cloud = labelled_rows(("zt", "yt"), rows, groups % 4)
+        found.append(run_probe(cloud, torch.tensor(groups) if group_size > 1 else None, False).discriminant)
+    assert np.mean(found) == pytest.approx(1 / 4, abs=0.05)
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_many_rows_that_say_nothing_are_predicted_at_chance(classes):
+    (z, y), _ = clouds(0, [6000 // classes] * classes, 16, 0, tested=0)
+    assert float(otce.predicted_accuracy(z, y)) == pytest.approx(1 / classes, abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(3))
