@@ -12,7 +12,8 @@ from numpy.random import Generator
 from PIL import Image
 from torch import Tensor
 
-from otce.config.study import BackboneConfig, DataConfig, HeadConfig, PretrainConfig, StudyConfig, TrainerConfig
+from otce.config.run import TrainerConfig
+from otce.config.study import BackboneConfig, DataConfig, HeadConfig, PretrainConfig, StudyConfig
 from otce.data.folders import ClassFiles, classes_in
 from otce.data.rendered import STYLES, rendered_root
 from otce.data.samples import ClassSamples, checked_fingerprints, content, flatten, shuffled, without_copies
