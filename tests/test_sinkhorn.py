@@ -5,6 +5,7 @@ import torch
 from problems import each_backend, features, marginal_error, regot_plan, squared_distances, uniform
 
 import otce
+from otce.transport import sparse
 
 
 def weighted_problem(m, n, seed=0):
@@ -107,6 +108,16 @@ def test_awkward_problems_meet_the_error_that_is_reported(backend, kind):
         found = otce.sinkhorn(cost.astype(np.float32), a, b, backend=backend)
         assert marginal_error(found.plan, a, b) <= float(found.marginal_error) + 1e-6
         assert found.marginal_error <= 1e-4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_far_clusters_of_unequal_mass_need_no_second_descent(seed, monkeypatch):
+    monkeypatch.setattr(sparse._Solver, "full_range", lambda _: pytest.fail("started over"))
+    rng = np.random.default_rng(seed)
+    centres, spreads = rng.normal(size=(8, 64)) * rng.uniform(3, 9, (8, 1)), rng.uniform(0.6, 2, (8, 1))
+    members = (rng.integers(8, size=size) for size in (1500, 1200))
+    cost = squared_distances(*(centres[own] + spreads[own] * rng.normal(size=(len(own), 64)) for own in members))
+    assert marginal_error(otce.sinkhorn(cost).plan, uniform(1500), uniform(1200)) <= 1e-4
 
 
 @each_backend

@@ -10,7 +10,8 @@ from otce.errors import ConvergenceError
 _SHRINK = 3.5
 _LOOSEST_TOLERANCE = 0.06
 # A stage that needs more iterations than this is moving mass that a warmer one should have moved.
-_PATIENCE = 50
+_PATIENCE = 100
+_TIGHTENING = 0.1
 # The gradient rides on entries far smaller than those that the value needs.
 _GRADIENT_TOLERANCE = 1e-9
 _REFINING_STEPS = 20
@@ -86,7 +87,7 @@ class Schedule:
             self.careful = True
             spread = self._range = full_range()
         for stage in self._descent(spread):
-            patience = self.config.max_iterations if stage.final else 4 * _PATIENCE
+            patience = self.config.max_iterations if stage.final else 2 * _PATIENCE
             self._deadline = min(self.iterations + patience, self.config.max_iterations)
             yield stage
 
@@ -100,6 +101,11 @@ class Schedule:
             tolerance = min(max(0.35 * warm / spread, self.config.tolerance / 2), _LOOSEST_TOLERANCE)
             yield Stage(warm, self.config.tolerance / 4 if self.careful else tolerance, final=False)
         yield Stage(epsilon, self.aim, final=True)
+
+    def tightened(self, stage: Stage) -> Stage:
+        """Mass that must travel far, as between clusters, moves in a few steps now or in many at a lower epsilon."""
+        tolerance = max(_TIGHTENING * stage.tolerance, self.config.tolerance / 2)
+        return stage if stage.final else stage._replace(tolerance=min(stage.tolerance, tolerance))
 
     def for_wide_plan(self, final: Stage) -> Stage:
         """The gradient of a plan with many entries a row does not ride on tiny ones, and needs little refining."""

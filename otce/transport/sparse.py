@@ -57,6 +57,9 @@ class _Solver:
         self.sample = cost.sample()
         self.g = self.sample.sum(0, dtype=np.float64) / len(self.sample)
         self.candidates: Candidates | None = None
+        self.travels_far = False
+        # The potentials before the last stage, if that stage's move is likely to go on.
+        self.earlier: Floats | None = None
         self.rough, self.rough_a, self.reservoir = cost, a, None
         if isinstance(cost, StreamedCost):
             # Rough passes only warm the potentials up, so some of the rows will do.
@@ -98,6 +101,7 @@ class _Solver:
             with suppress(ConvergenceError):
                 shifts = solve_sparse(pieces.cost, self.a, pieces.b, Schedule(config)).g.numpy()
                 self.g += (shifts - shifts @ pieces.b)[pieces.of_column]
+                self.earlier = None
 
     def scan(self, width: float, final: bool) -> Candidates:
         # A wider scan costs little more, and serves later stages too.
@@ -116,6 +120,7 @@ class _Solver:
     def newton(self, stage: Stage) -> Balanced:
         """Meet the stage's tolerance if possible. In the final stage the error is that of the full problem."""
         epsilon, schedule = stage.epsilon, self.schedule
+        stage = schedule.tightened(stage) if self.travels_far else stage
         needed = epsilon * (self.exact_width() if stage.final else _MASS_WIDTH)
         omitted = _OMITTED_SHARE * stage.tolerance if stage.final else 0.0
         slack, daring, steps = _SLACK * epsilon, 2.0, _STEPS_PER_LOOK
@@ -142,6 +147,8 @@ class _Solver:
                 runs = runs + 1 if found.drift > limits[1] - epsilon else 0
                 if runs >= (_RUNS_WHEN_STUCK if self.reservoir else _RUNS_BEFORE_SHIFT) and found.error > before / 2:
                     self.shift_pieces(found, stage, stuck=runs >= _RUNS_WHEN_STUCK)
+                if runs and not self.travels_far:
+                    self.travels_far, stage = True, schedule.tightened(stage)
                 before = found.error
                 daring = max(0.85 * daring, 0.5)
                 if len(found.shares) < 30 * len(self.a):
@@ -153,7 +160,6 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
     """Solve one problem with positive weights that sum to one. It is fastest with more rows than columns."""
     solver = _Solver(cost, a, b, schedule)
     m, n = cost.shape
-    earlier = None
     merged = merge_duplicates(cost.matrix, solver.sample, a, b) if isinstance(cost, StoredCost) else None
     if merged:
         # Its solution is this one's too; the final stage then checks that on the full problem.
@@ -165,10 +171,10 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
         # Rough passes on some of the rows mislead once a column is near only a few of them.
         thinned = solver.reservoir if not stage.final else None
         wide = per_row > (thinned.room / 2 if thinned else _SPARSE_ENTRIES_PER_ROW)
-        if not wide and earlier is not None:
+        if not wide and solver.earlier is not None:
             # The potentials move nearly in step with epsilon.
-            solver.g += _EXTRAPOLATION * (reached - earlier)
-        earlier = reached
+            solver.g += _EXTRAPOLATION * (reached - solver.earlier)
+        solver.earlier = reached
         if wide and stage.final:
             stage = schedule.for_wide_plan(stage)
             per_row = solver.entries_per_row((solver.exact_width() + _SLACK) * epsilon)
