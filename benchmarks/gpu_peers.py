@@ -11,6 +11,9 @@ from torch import Tensor
 
 from otce.config.solver import EPSILON, TOLERANCE
 
+# The share of the effort in which epsilon falls. A smaller share, or momentum, left OTT-JAX with a larger error.
+_ANNEALING = 0.75
+
 
 class Peer(NamedTuple):
     # From clouds (batch, rows, width) and an effort, in iterations, to plans (batch, m, n).
@@ -42,9 +45,8 @@ def _geomloss(x: Tensor, y: Tensor, effort: int) -> Tensor:
 
 def _flash_sinkhorn(x: Tensor, y: Tensor, effort: int) -> Tensor:
     x, y = x - x.mean(1, keepdim=True), y - y.mean(1, keepdim=True)
-    # A quarter of the effort anneals, and the rest is spent at the final epsilon.
-    epsilons = (EPSILON * (6 * (1 - torch.arange(effort) / (effort / 4))).clamp_min(0).double().exp()).tolist()
-    loss = import_module("flash_sinkhorn").SamplesLoss(eps_list=epsilons, potentials=True, allow_tf32=False)
+    epsilons = (EPSILON * (6 * (1 - torch.arange(effort) / (_ANNEALING * effort))).clamp_min(0).double().exp()).tolist()
+    loss = import_module("flash_sinkhorn").SamplesLoss(eps_list=epsilons, potentials=True, allow_tf32=False, autotune=False)
     f, g = (side.double() for side in loss(x, y))
     cost = torch.cdist(x.double(), y.double()).square()
     return ((f.view(len(x), -1, 1) + g.view(len(x), 1, -1) - cost) / EPSILON).exp() / (x.shape[1] * y.shape[1])
@@ -59,15 +61,13 @@ def _curegot(x: Tensor, y: Tensor, effort: int) -> Tensor:
 @cache
 def _compiled_ott(shape: tuple[int, ...], effort: int) -> Any:
     jax, ott = import_module("jax"), import_module("ott")
-    # A quarter of the effort anneals, up to a pace that is already slow.
-    annealing = min(effort // 4, 2000)
+    annealing = int(_ANNEALING * effort)
 
     def plan(cost: Any) -> Any:
         epsilon = ott.geometry.epsilon_scheduler.Epsilon(EPSILON, init=400.0, decay=math.exp(-6 / annealing))
         return ott.solvers.linear.solve(
             ott.geometry.geometry.Geometry(cost_matrix=cost, epsilon=epsilon),
             threshold=0.9 * TOLERANCE,
-            momentum=ott.solvers.linear.acceleration.Momentum(value=1.8),
             min_iterations=annealing,
             max_iterations=effort,
         ).matrix

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from otce.transport.fused.layout import ERROR, FIELDS, FIXED_POINT, INVERSE_EPSILON, SLOTS, TOLERANCE
+from otce.transport.fused.layout import ERROR, FIELDS, FIXED_POINT, INVERSE_EPSILON, TOLERANCE
 
 
 @triton.jit
@@ -50,6 +50,7 @@ def share_rows(
     m: tl.tensor,
     n: tl.tensor,
     slots: tl.tensor,
+    SLOTS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:

@@ -15,7 +15,6 @@ from otce.transport.fused.layout import (
     PASSES,
     SHORTENED,
     SLOPE,
-    SLOTS,
     TOLERANCE,
 )
 from otce.transport.schedule import STEP_RULES
@@ -91,6 +90,7 @@ def take_step(
     slots: tl.tensor,
     crew: tl.tensor,
     ROUNDING: tl.constexpr,
+    SLOTS: tl.constexpr,
     ROWS: tl.constexpr,
     THREADS: tl.constexpr,
 ) -> None:
