@@ -46,7 +46,9 @@ def _geomloss(x: Tensor, y: Tensor, effort: int) -> Tensor:
 def _flash_sinkhorn(x: Tensor, y: Tensor, effort: int) -> Tensor:
     x, y = x - x.mean(1, keepdim=True), y - y.mean(1, keepdim=True)
     epsilons = (EPSILON * (6 * (1 - torch.arange(effort) / (_ANNEALING * effort))).clamp_min(0).double().exp()).tolist()
-    loss = import_module("flash_sinkhorn").SamplesLoss(eps_list=epsilons, potentials=True, allow_tf32=False, autotune=False)
+    loss = import_module("flash_sinkhorn").SamplesLoss(
+        eps_list=epsilons, potentials=True, allow_tf32=False, autotune=False
+    )
     f, g = (side.double() for side in loss(x, y))
     cost = torch.cdist(x.double(), y.double()).square()
     return ((f.view(len(x), -1, 1) + g.view(len(x), 1, -1) - cost) / EPSILON).exp() / (x.shape[1] * y.shape[1])

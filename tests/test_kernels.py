@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 import otce
 from otce.transport import dense
+from otce.transport.fused import support
 from otce.transport.schedule import Stage
 
 launch = pytest.importorskip("otce.transport.fused.launch")
@@ -65,8 +66,9 @@ def test_the_kernels_steps_count_towards_max_iterations():
         otce.sinkhorn(distances(60, 50), max_iterations=4, backend="dense")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_stage_is_called_met_only_if_it_is(seed):
+@pytest.mark.parametrize(("seed", "wide"), [(0, 2048), (1, 2048), (2, 0)])
+def test_a_stage_is_called_met_only_if_it_is(seed, wide, monkeypatch):
+    monkeypatch.setattr(launch, "_WIDE", wide)
     cost = distances(45, 40, seed)
     cost -= cost.amin(0)
     cost -= cost.amin(1, keepdim=True)
@@ -76,6 +78,18 @@ def test_a_stage_is_called_met_only_if_it_is(seed):
         plan = softmax((moved - cost / 8).cpu().numpy(), 1) / 45
         assert met == expected == (marginal_error(plan, uniform(45), uniform(40)) <= 1e-4)
         assert 0 < steps <= most
+
+
+def test_a_machine_without_a_compiler_is_left_to_torch(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(support.sysconfig, "get_path", lambda *_: tmp_path)
+    found = []
+    for compiler, header in (("sh", "other.h"), ("no-such-compiler", "Python.h"), ("sh", "Python.h")):
+        monkeypatch.setenv("CC", compiler)
+        (tmp_path / header).touch()
+        found.append(support.runs_kernels.__wrapped__(torch.device("cuda")))
+    assert found == [False, False, True]
 
 
 @needs_cuda

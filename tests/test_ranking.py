@@ -101,7 +101,7 @@ def test_a_module_is_scored_before_its_classifier_and_left_as_it_was(work):
         "headless": otce.Candidate(nn.Sequential(net.body, nn.Flatten()), **given),
     }
     with torch.autocast("cpu"):
-        table = otce.rank("target", sources).set_index("source")
+        table = otce.rank("target", sources, accelerator="cpu").set_index("source")
     assert net.training
     assert net.body.weight.is_contiguous()
     assert set(table["width"]) == {16}
@@ -245,6 +245,8 @@ def test_images_that_trained_a_source_do_not_vouch_for_it(work):
 
 
 def test_a_second_run_computes_only_what_is_new(work, monkeypatch):
+    # For a GPU, other processes would read the images.
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     first = otce.rank("target", [Net()], image_size=16)
     read, reader = [], features.read_image
     monkeypatch.setattr(features, "read_image", lambda path: read.append(path) or reader(path))

@@ -2,19 +2,29 @@
 
 import os
 import shutil
+import sysconfig
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 
 
 @cache
 def runs_kernels(device: torch.device) -> bool:
-    """Triton comes with torch on Linux alone, needs Ampere or later, and builds its launchers with a C compiler."""
+    """Triton needs Ampere or later, and comes with torch on Linux alone."""
     return (
         device.type == "cuda"
         and torch.version.cuda is not None
         and torch.cuda.get_device_capability(device) >= (8, 0)
         and find_spec("triton") is not None
-        and any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
+        and _can_build_launchers()
+    )
+
+
+def _can_build_launchers() -> bool:
+    """Triton compiles them as C extensions, which slim containers cannot."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    return (
+        any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists()
     )
