@@ -320,13 +320,14 @@ def balance(
     reach: float,
     tolerance: float,
     most: int,
-    rules: tuple[float, float, float, float, float, int, float, int],
+    rules: tuple[float, float, float, float, float, int, float, int, float, float],
 ) -> tuple[Indices, Indices, Floats, Floats, Floats, float, float, int]:
     """Move `potential` until the columns are met, `most` steps are taken or it has drifted by `reach`.
 
     `rules` are the fields of `StepRules`. Returns the fields of `sparse.Balanced`.
     """
-    limit, largest_limit, damping, sufficient_gain, good_gain, backtracks, accuracy, most_products = rules
+    limit, largest_limit, damping, sufficient_gain, good_gain, backtracks = rules[:6]
+    accuracy, most_products, cutoff_by_error, largest_cutoff = rules[6:]
     m, n = len(a), len(b)
     ends, columns, shares, minima, sums = _row_shares(counts, columns, costs, potential, epsilon, width)
     mass, gap, diagonal = np.zeros(n), np.empty(n), np.empty(n)
@@ -345,10 +346,8 @@ def balance(
         limit = min(limit, (reach - drift) / epsilon)
         for j in range(n):
             diagonal[j] = mass[j] * (1 + 1e-13) + abs(gap[j]) / limit + damping * error / n
-        # A step need not be much more exact than the error that it is to remove.
-        step, _ = solve_hessian(
-            ends, columns, shares, a, diagonal, gap, min(0.25 * error, 0.005), accuracy, most_products
-        )
+        cutoff = min(cutoff_by_error * error, largest_cutoff)
+        step, _ = solve_hessian(ends, columns, shares, a, diagonal, gap, cutoff, accuracy, most_products)
         for j in range(n):
             step[j] = min(max(step[j], -limit), limit)
 

@@ -34,6 +34,10 @@ class StepRules(NamedTuple):
     # Conjugate gradients stop at this relative residual, or after this many products.
     accuracy: float = 0.17
     most_products: int = 200
+    # A step need not be much more exact than the error that it is to remove. So the Hessian
+    # leaves out the shares under this part of the error, and under this bound.
+    cutoff_by_error: float = 0.25
+    largest_cutoff: float = 0.005
 
 
 STEP_RULES = StepRules()

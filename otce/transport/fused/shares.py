@@ -4,6 +4,14 @@ import triton
 import triton.language as tl
 
 from otce.transport.fused.layout import ERROR, FIELDS, FIXED_POINT, INVERSE_EPSILON, TOLERANCE
+from otce.transport.schedule import STEP_RULES
+
+_CUTOFF_BY_ERROR, _LARGEST_CUTOFF = tl.constexpr(STEP_RULES.cutoff_by_error), tl.constexpr(STEP_RULES.largest_cutoff)
+
+
+@triton.jit
+def _fourth_power(x: tl.tensor) -> tl.tensor:
+    return (x * x) * (x * x)
 
 
 @triton.jit
@@ -22,12 +30,7 @@ def _root_weights(
     potential = tl.load(moved + columns, inside, 0.0).to(cost.dtype)
     eighth = tl.exp((potential[None, :] - cost * inverse_epsilon - log_sum[:, None]) * 0.125)
     fourth = eighth * eighth
-    return fourth, eighth, (fourth * fourth) * (fourth * fourth)
-
-
-@triton.jit
-def _fourth_power(x: tl.tensor) -> tl.tensor:
-    return (x * x) * (x * x)
+    return fourth, eighth, _fourth_power(fourth)
 
 
 @triton.jit
@@ -83,8 +86,7 @@ def share_rows(
     # At most SLOTS roots exceed their sum / SLOTS, so a row's entries fit without being sorted.
     tail = _fourth_power(tl.sum(eighths, 1) / SLOTS)
     least = tl.minimum(_fourth_power(tl.sum(fourths, 1) / SLOTS), tail * tail) / total
-    # A step need not be much more exact than the error that it is to remove.
-    least = tl.maximum(least, tl.minimum(0.25 * error, 0.005).to(dtype))
+    least = tl.maximum(least, tl.minimum(error * _CUTOFF_BY_ERROR, _LARGEST_CUTOFF).to(dtype))
 
     weight, scale = tl.load(a + rows, present, 0.0).to(dtype), 1 / total
     count = tl.zeros((ROWS,), tl.int32)
