@@ -22,7 +22,7 @@ from benchmarks.features import Labelled
 from benchmarks.gpu_models import time_extraction, time_heads
 from benchmarks.gpu_peers import PEERS, Peer
 from benchmarks.loss import ott_cell
-from benchmarks.timing import median_seconds, print_header, print_row, timed, times
+from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
 from otce.config.solver import EPSILON, TOLERANCE
 from otce.metrics.entropy import conditional_entropy
 from otce.report.text import duration
@@ -110,7 +110,7 @@ def _time_peer(peer: Peer, problems: Problems, ours: float, limit: float) -> str
     except Exception as failure:  # Each peer fails in its own way, and the others are still timed.
         return f"failed: {failure!r:.80}"
     seconds *= len(zs) / count
-    return f"{duration(seconds)} ({times(seconds / ours)})" + ("" if error <= TOLERANCE else f", error {error:.0e}")
+    return beside(seconds, ours) + ("" if error <= TOLERANCE else f", error {error:.0e}")
 
 
 def _ours(problems: Problems, epsilon: float = EPSILON) -> None:
@@ -125,7 +125,7 @@ def _time_ours(problems: Problems, epsilon: float, limit: float) -> tuple[float,
     for call in calls:
         call()
     ours, on_cpu = (median_seconds(call, limit / 10) for call in calls)
-    return ours, f"{duration(on_cpu)} ({times(on_cpu / ours)})"
+    return ours, beside(on_cpu, ours)
 
 
 def time_scores(arrays: Any, device: str, shrink: int, limit: float) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.heads import draw_tasks
-from benchmarks.timing import median_seconds, print_header, print_row, timed, times
+from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
 from otce.config.run import TrainerConfig
 from otce.config.study import BackboneConfig, HeadConfig
 from otce.data.samples import Sample
@@ -31,7 +31,7 @@ def time_heads(arrays: Any, device: str) -> None:
             retrain_heads(inputs, tasks[:2], HeadConfig(epochs=2), fitter)
             seconds.append(timed(partial(retrain_heads, inputs, tasks, HeadConfig(), fitter))[0])
         ours, on_cpu = seconds
-        print_row(name, duration(ours), f"{duration(on_cpu)} ({times(on_cpu / ours)})")
+        print_row(name, duration(ours), beside(on_cpu, ours))
 
 
 @torch.no_grad()

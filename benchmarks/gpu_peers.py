@@ -1,4 +1,4 @@
-"""The GPU peers, each at its best setting."""
+"""The GPU peers, each called as well as we know how."""
 
 import math
 from collections.abc import Callable

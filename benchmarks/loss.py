@@ -13,7 +13,7 @@ import torch
 import otce
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.peers import pot_exact, score_with
-from benchmarks.timing import median_seconds, print_header, print_row, timed, times
+from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
 from otce.config.solver import TOLERANCE
 from otce.report.text import duration
 
@@ -75,7 +75,7 @@ def ott_cell(problems: Problems, epsilon: float, ours: float) -> str:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         seconds, error, finite = pool.submit(time_ott, problems, epsilon).result()
     missed = "" if error <= TOLERANCE else f", to an error of only {error:.0e}"
-    return f"{duration(seconds)} ({times(seconds / ours)}){missed}{'' if finite else ', with a NaN gradient'}"
+    return f"{beside(seconds, ours)}{missed}{'' if finite else ', with a NaN gradient'}"
 
 
 def _ours(tensors: list[list[torch.Tensor]], loss: otce.OTCELoss) -> None:
@@ -97,5 +97,5 @@ def run(features: Features) -> None:
             median_seconds(call) / _BATCHES
             for call in (partial(_ours, tensors, otce.OTCELoss(epsilon)), partial(_exact, problems))
         )
-        peers = ott_cell(problems, epsilon, ours), f"{duration(exact)} ({times(exact / ours)})"
+        peers = ott_cell(problems, epsilon, ours), beside(exact, ours)
         print_row(f"{m} x {n}", epsilon, duration(ours), *peers)

@@ -14,7 +14,7 @@ from benchmarks.configs import configure
 from benchmarks.features import Labelled
 from benchmarks.heads import plain_loop
 from benchmarks.peers import cost_matrix, entropy_score, pot_exact
-from benchmarks.timing import print_header, print_row, timed, times
+from benchmarks.timing import beside, print_header, print_row, timed
 from otce.config.study import StudyConfig
 from otce.report.text import duration
 from otce.studies.correlation import CorrelationStudy
@@ -76,5 +76,5 @@ def run(office31: Path) -> None:
     theirs, accuracies = timed(lambda: _loop(pairs))
     print_header("Transfers", "The study, with its statistics", "A plain loop", "Largest gap in accuracy")
     gap = np.abs(result.transfers["accuracy"] - accuracies).max()
-    print_row(len(accuracies), duration(ours), f"{duration(theirs)} ({times(theirs / ours)})", f"{gap:.3f}")
+    print_row(len(accuracies), duration(ours), beside(theirs, ours), f"{gap:.3f}")
     print(f"\n{fresh.stopwatch}")

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 import otce
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.peers import pot_exact, score_with
-from benchmarks.timing import median_seconds, print_header, print_row, timed, times
+from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
 from otce.report.text import duration
 
 _CASES = (("amazon", 1000, "webcam", 795), ("webcam", 795, "amazon", 2000), ("caltech", 3000, "amazon", 2000))
@@ -41,7 +41,7 @@ def run(features: Features) -> None:
             took, exact = timed(partial(pool.map, _exact, tasks, 1))
         cells = (
             duration(seconds),
-            f"{duration(took)} ({times(took / seconds)})",
+            beside(took, seconds),
             f"{np.abs(scores.numpy() - exact).max():.3f}",
         )
         print_row("{} {:,}, {} {:,}".format(*case), *cells)

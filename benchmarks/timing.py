@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import TypeVar
 
+from otce.report.text import duration
+
 T = TypeVar("T")
 
 
@@ -42,3 +44,8 @@ def print_header(*cells: str) -> None:
 
 def times(ratio: float) -> str:
     return f"{ratio:.{2 if ratio < 1 else 1 if ratio < 100 else 0}f}x"
+
+
+def beside(seconds: float, ours: float) -> str:
+    """A peer's time, and its ratio to ours."""
+    return f"{duration(seconds)} ({times(seconds / ours)})"
