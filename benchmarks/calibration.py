@@ -43,7 +43,7 @@ def _table(transfers: list[Transfer]) -> pd.DataFrame:
             values["relative_domain"] = math.log(domain / _SPREAD**2)
         return values
 
-    return pd.DataFrame(map(row, transfers, _probes(transfers)))
+    return pd.DataFrame(map(row, transfers, _probes(transfers), strict=True))
 
 
 def _fit(design: Floats, table: pd.DataFrame) -> Floats:
@@ -92,7 +92,7 @@ def _compare_designs(transfers: list[Transfer], table: pd.DataFrame) -> None:
 def _fit_probes(table: pd.DataFrame) -> dict[str, Any]:
     design = np.array(list(map(terms, table["probe"])))
     predicted = _across_data(design, table)
-    parts = np.array(list(map(variance_terms, table["probe"], predicted)))
+    parts = np.array(list(map(variance_terms, table["probe"], predicted, strict=True)))
     errors, testing = to_angle(predicted) - to_angle(table["accuracy"]), 1 / (4 * table["test_samples"])
 
     def deviation(logs: Floats) -> Floats:

@@ -1,7 +1,5 @@
 """A command's config, as its overrides give it."""
 
-from typing import TypeVar
-
 from hydra import compose, initialize_config_dir
 
 import otce.cli.evaluate
@@ -10,9 +8,7 @@ import otce.cli.train  # noqa: F401  (the three register their schemas)
 from otce.cli.launch import CONF, typed
 from otce.cli.overrides import prepare
 
-C = TypeVar("C")
 
-
-def configure(command: str, schema: type[C], overrides: list[str]) -> C:
+def configure[C](command: str, schema: type[C], overrides: list[str]) -> C:
     with initialize_config_dir(str(CONF), version_base="1.3"):
         return typed(compose(command, prepare(overrides, schema, CONF, command)), schema)

@@ -147,9 +147,9 @@ def _log_uniform(rng: Generator, low: float, high: float) -> int:
 def _own_split(labels: Tensor, seed: int) -> _Task:
     """2 to 40 classes. Half the tasks are imbalanced, on both sides alike, and a third join classes into broad ones."""
     rng, train, test, count = np.random.default_rng(seed), [], [], int(labels.max()) + 1
-    joined = rng.choice([1, 1, 1, 1, 3, 7])
+    joined = int(rng.choice([1, 1, 1, 1, 3, 7]))
     classes = min(_log_uniform(rng, 2, 40), count // joined)
-    shots, smallest, order = rng.choice(_SHOTS), rng.choice([0.25, 1.0]), rng.permutation(count)
+    shots, smallest, order = int(rng.choice(_SHOTS)), rng.choice([0.25, 1.0]), rng.permutation(count)
     for label in order[: classes * joined]:
         rows = rng.permutation((labels == label).nonzero()[:, 0].numpy())
         share, most = rng.uniform(smallest, 1), min(shots, int(0.7 * len(rows)))

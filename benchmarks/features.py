@@ -6,12 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+lazy from otce.config.evaluate import Candidate
+lazy from otce.config.run import TrainerConfig
+lazy from otce.data.collection import load_collection
+lazy from otce.models.candidates import load_model
+lazy from otce.models.feature_cache import cached_features
+lazy from otce.store.cache import Cache
+lazy from otce.store.files import default_cache_dir, user_path
+
 
 class Labelled(NamedTuple):
     features: NDArray[np.float32]
     labels: NDArray[np.int64]
 
-    def rows(self, index: Any) -> "Labelled":
+    def rows(self, index: Any) -> Labelled:
         return Labelled(self.features[index], self.labels[index])
 
 
@@ -31,15 +39,6 @@ def draw(features: Features, source: str, m: int, target: str, n: int, seed: int
 
 
 def load_features(office31: Path, caltech101: Path) -> Features:
-    # Imported here: the timed worker processes import this module too.
-    from otce.config.evaluate import Candidate
-    from otce.config.run import TrainerConfig
-    from otce.data.collection import load_collection
-    from otce.models.candidates import load_model
-    from otce.models.feature_cache import cached_features
-    from otce.store.cache import Cache
-    from otce.store.files import default_cache_dir, user_path
-
     cache, features = Cache(user_path(default_cache_dir())), {}
     folders = {name: office31 / name for name in ("amazon", "dslr", "webcam")} | {"caltech": caltech101}
     for suffix, name, size, domains in (

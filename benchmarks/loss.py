@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+lazy import jax
+lazy from ott.geometry import epsilon_scheduler, geometry
+lazy from ott.problems.linear.linear_problem import LinearProblem
+lazy from ott.solvers.linear import acceleration, implicit_differentiation, sinkhorn
 
 import otce
 from benchmarks.features import Features, Labelled, draw
@@ -26,11 +30,6 @@ Problems = list[tuple[Labelled, Labelled]]
 
 def ott_loss(epsilon: float, decay: float, momentum: float) -> Any:
     """From (zs, ys, zt, yt) to ((H(Yt|Ys), marginal error), both gradients), compiled."""
-    import jax
-    from ott.geometry import epsilon_scheduler, geometry
-    from ott.problems.linear.linear_problem import LinearProblem
-    from ott.solvers.linear import acceleration, implicit_differentiation, sinkhorn
-
     numbers = jax.numpy
     solver = sinkhorn.Sinkhorn(
         threshold=TOLERANCE / 2,
@@ -57,8 +56,6 @@ def ott_loss(epsilon: float, decay: float, momentum: float) -> Any:
 
 def time_ott(problems: Problems, epsilon: float) -> tuple[float, float, bool]:
     """Seconds, the worst marginal error and whether the gradients are finite, at its fastest setting that converges."""
-    import jax
-
     problems = jax.device_put(problems)
     # A gradient that is not finite is then timed too, and named.
     os.environ["EQX_ON_ERROR"], outcomes = "nan", []

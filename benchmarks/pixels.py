@@ -11,6 +11,11 @@ from benchmarks.features import Labelled
 from benchmarks.peers import pot_exact, score_with
 from benchmarks.timing import print_header, print_row, timed
 from otce.report.text import duration
+lazy from benchmarks.configs import configure
+lazy from otce.config.study import StudyConfig
+lazy from otce.studies.segmentation import SegmentationStudy
+lazy from otce.studies.segmentation_transfers import SegmenterTransfer
+lazy from otce.training.fit import Fitter
 
 
 def _resident_bytes(field: str) -> int:
@@ -29,13 +34,6 @@ def _measure(ours: bool, source: Labelled, target: Labelled) -> tuple[float, flo
 
 
 def _problems(overrides: list[str]) -> dict[str, list[Labelled]]:
-    # Imported here: the timed worker processes import this module too.
-    from benchmarks.configs import configure
-    from otce.config.study import StudyConfig
-    from otce.studies.segmentation import SegmentationStudy
-    from otce.studies.segmentation_transfers import SegmenterTransfer
-    from otce.training.fit import Fitter
-
     config = configure("train", StudyConfig, ["experiment=camvid_segmentation", "budget=cpu", *overrides])
     study, fitter, problems = SegmentationStudy(config), Fitter(config.trainer), {}
     targets = [*study.sequences[1:], study.sequences[0]]

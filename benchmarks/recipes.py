@@ -43,7 +43,7 @@ def _recipe(trials: dict[str, str], name: str) -> RecipeConfig:
     )
 
 
-def _points(values: "pd.Series[float]", sign: str = "") -> str:
+def _points(values: pd.Series[float], sign: str = "") -> str:
     found = mean_interval(100 * values)
     return f"{found['mean']:{sign}.2f} ± {found['half_width']:.2f}"
 

@@ -5,14 +5,11 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import TypeVar
 
 from otce.report.text import duration
 
-T = TypeVar("T")
 
-
-def timed(call: Callable[[], T]) -> tuple[float, T]:
+def timed[T](call: Callable[[], T]) -> tuple[float, T]:
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result

@@ -1,11 +1,11 @@
 """Progress bars for long stages."""
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 from tqdm import tqdm
 
-Bar: TypeAlias = "tqdm[Any]"
+type Bar = tqdm[Any]
 
 
 def progress(description: str, total: int, unit: str) -> Bar:

@@ -1,11 +1,11 @@
 """Seeded problems, and oracles that share no code with the package."""
 
 import numpy as np
+import ot
 import pytest
-import regot
 import torch
 from scipy.spatial.distance import cdist
-from scipy.special import entr
+from scipy.special import entr, softmax
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 # The `backend` fixture makes "cuda" the dense back end on a GPU.
@@ -36,11 +36,21 @@ def marginal_error(plan, a, b):
     return np.abs(plan.sum(1) - a).sum() + np.abs(plan.sum(0) - b).sum()
 
 
-def regot_plan(cost, a, b, epsilon):
+def newton_plan(cost, a, b, epsilon):
+    """The entropic plan, by dense float64 Newton steps on the column potential, from POT's exact duals."""
     reduced = cost - cost.min(1, keepdims=True)
-    reduced -= reduced.min(0)
-    plan = regot.sinkhorn_ssns(np.asfortranarray(reduced), a, b, epsilon, tol=1e-9, max_iter=5000).plan
-    assert marginal_error(plan, a, b) < 1e-6, "the oracle did not converge"
+    duals = ot.emd(a, b, reduced, numItermax=10**7, log=True)[1]
+    logits, g = (duals["u"][:, None] + duals["v"] - reduced) / epsilon, np.zeros(len(b))
+    for _ in range(500):
+        shares = softmax(logits + g, axis=1)
+        plan = a[:, None] * shares
+        if (error := np.abs(gap := b - plan.sum(0)).sum()) < 1e-10:
+            break
+        step = np.linalg.solve(np.diag(plan.sum(0) + 0.1 * error * b) - shares.T @ plan, gap)
+        while b @ step - a @ np.log(shares @ np.exp(step)) < 0.1 * gap @ step - 1e-15:
+            step /= 2
+        g += step
+    assert marginal_error(plan, a, b) < 1e-9, "the oracle did not converge"
     return plan
 
 
@@ -52,5 +62,5 @@ def entropy_of(plan, ys, yt):
 
 def oracle_differences(zs, ys, zt, yt, epsilon=0.1):
     cost = squared_distances(zs, zt)
-    plan = regot_plan(cost, uniform(len(zs)), uniform(len(zt)), epsilon)
+    plan = newton_plan(cost, uniform(len(zs)), uniform(len(zt)), epsilon)
     return (plan * cost).sum(), entropy_of(plan, ys, yt)

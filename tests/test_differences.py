@@ -11,8 +11,8 @@ from problems import (
     entropy_of,
     features,
     needs_cuda,
+    newton_plan,
     oracle_differences,
-    regot_plan,
     squared_distances,
     uniform,
 )
@@ -46,7 +46,7 @@ def random_features(seed):
         (150, 110, 1, 10.0),
     ],
 )
-def test_matches_regot(backend, m, n, scale, epsilon):
+def test_matches_the_oracle(backend, m, n, scale, epsilon):
     zs, ys, zt, yt = features(m, n)
     problem = (zs * scale, ys, zt * scale, yt)
     found = otce.differences(*problem, epsilon, backend=backend)
@@ -282,7 +282,7 @@ def test_repeated_rows_act_as_weights(distinct):
     rng = np.random.default_rng(0)
     counts = [rng.integers(1, 800 // distinct, len(side)) for side in (zs, zt)]
     distances = squared_distances(zs, zt)
-    plan = regot_plan(distances, *(own / own.sum() for own in counts), 0.1)
+    plan = newton_plan(distances, *(own / own.sum() for own in counts), 0.1)
     repeated = [
         array.repeat(own, 0) for arrays, own in zip([(zs, ys), (zt, yt)], counts, strict=True) for array in arrays
     ]

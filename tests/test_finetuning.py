@@ -44,9 +44,9 @@ def test_the_saved_model_gives_the_reported_accuracy(method, work):
     paths = [work / "target" / path for path in table["path"]]
     predicted = model.predict(paths)
     assert predicted == table["predicted"].tolist() == model.predict(map(Image.open, paths))
-    assert summary["test_accuracy"] == sum(map(str.__eq__, predicted, (path.parent.name for path in paths))) / len(
-        paths
-    )
+    assert summary["test_accuracy"] == sum(
+        map(str.__eq__, predicted, (path.parent.name for path in paths), strict=True)
+    ) / len(paths)
     assert summary["images"] == {"train": 21, "validation": 6, "test": 9}
     assert summary["used_otce"] == method.startswith("otce") == (summary["largest_marginal_error"] is not None)
     assert len(model.features) == 21

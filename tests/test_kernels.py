@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from problems import features, marginal_error, needs_cuda, regot_plan, squared_distances, uniform
+from problems import features, marginal_error, needs_cuda, newton_plan, squared_distances, uniform
 from scipy.special import softmax
 
 import otce
@@ -32,17 +32,17 @@ def distances(m, n, seed=0, dtype=torch.float32):
     return torch.tensor(squared_distances(*features(m, n, seed)[::2]), dtype=dtype, device=DEVICE)
 
 
-def assert_matches_regot(plan, cost, epsilon, a=None, b=None):
+def assert_matches_the_oracle(plan, cost, epsilon, a=None, b=None):
     a, b = (uniform(size) if given is None else given for size, given in zip(cost.shape, (a, b), strict=True))
-    expected = regot_plan(cost.detach().cpu().double().numpy(), a, b, epsilon)
+    expected = newton_plan(cost.detach().cpu().double().numpy(), a, b, epsilon)
     assert np.abs(plan.detach().cpu().numpy() - expected).sum() < 2e-3
 
 
 @pytest.mark.usefixtures("kernels_alone")
 @pytest.mark.parametrize(("m", "n", "epsilon"), [(150, 140, 0.1), (70, 9, 0.1), (60, 50, 50.0), (5, 1, 0.1)])
-def test_plans_match_regot(m, n, epsilon):
+def test_plans_match_the_oracle(m, n, epsilon):
     cost = distances(m, n)
-    assert_matches_regot(otce.sinkhorn(cost, epsilon=epsilon, backend="dense").plan, cost, epsilon)
+    assert_matches_the_oracle(otce.sinkhorn(cost, epsilon=epsilon, backend="dense").plan, cost, epsilon)
 
 
 @pytest.mark.usefixtures("kernels_alone")
@@ -52,13 +52,13 @@ def test_a_ragged_weighted_batch_reaches_a_gradients_tolerance():
     found = otce.sinkhorn(costs, a, b, 1.0, backend="dense")
     assert found.marginal_error.max() <= 1e-9
     for plan, cost, *weights in zip(found.plan, costs, a, b, strict=True):
-        assert_matches_regot(plan[: len(cost), : cost.shape[1]], cost, 1.0, *weights)
+        assert_matches_the_oracle(plan[: len(cost), : cost.shape[1]], cost, 1.0, *weights)
 
 
 def test_torch_finishes_what_the_kernels_leave(monkeypatch):
     monkeypatch.setattr(dense, "_MOST_FUSED_STEPS", 1)
     cost = distances(60, 50)
-    assert_matches_regot(otce.sinkhorn(cost, backend="dense").plan, cost, 0.1)
+    assert_matches_the_oracle(otce.sinkhorn(cost, backend="dense").plan, cost, 0.1)
 
 
 def test_the_kernels_steps_count_towards_max_iterations():

@@ -4,7 +4,7 @@ import numpy as np
 import ot
 import pytest
 import torch
-from problems import each_backend, entropy_of, features, marginal_error, regot_plan, squared_distances, uniform
+from problems import each_backend, entropy_of, features, marginal_error, newton_plan, squared_distances, uniform
 
 import otce
 from otce.metrics import joint, pixels
@@ -34,7 +34,7 @@ def oracle_jc_otce(zs, ys, zt, yt, gamma):
         for target in set(yt):
             block = np.ix_(ys == source, yt == target)
             between[block] = ot.emd2([], [], cost[block])
-    plan = regot_plan(gamma * cost + (1 - gamma) * between, uniform(len(zs)), uniform(len(zt)), 0.1)
+    plan = newton_plan(gamma * cost + (1 - gamma) * between, uniform(len(zs)), uniform(len(zt)), 0.1)
     return -entropy_of(plan, ys, yt)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import ot
 import pytest
 import torch
-from problems import each_backend, features, marginal_error, regot_plan, squared_distances, uniform
+from problems import each_backend, features, marginal_error, newton_plan, squared_distances, uniform
 
 import otce
 from otce.transport import sparse
@@ -26,11 +26,11 @@ def test_plan_matches_pot(backend, shape):
 
 @each_backend
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_sharp_plan_matches_regot(backend, dtype):
+def test_sharp_plan_matches_the_oracle(backend, dtype):
     cost, a, b = weighted_problem(120, 90)
     found = otce.sinkhorn(cost.astype(dtype), a, b, backend=backend)
     assert found.plan.numpy().dtype == dtype
-    assert np.abs(found.plan.numpy() - regot_plan(cost, a, b, 0.1)).sum() < 2e-3
+    assert np.abs(found.plan.numpy() - newton_plan(cost, a, b, 0.1)).sum() < 2e-3
 
 
 @each_backend

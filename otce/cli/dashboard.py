@@ -2,6 +2,9 @@
 
 import argparse
 
+lazy from otce.report.dashboard import METRICS, dashboard
+lazy from otce.report.tracking import has_key
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="otce-dashboard", description="Save the dashboard in a W&B project.")
@@ -9,9 +12,6 @@ def main() -> None:
     parser.add_argument("project", nargs="?", default="otce")
     parser.add_argument("--metrics", nargs="+", help="the columns to plot; the paper's by default")
     arguments = parser.parse_args()
-    from otce.report.dashboard import METRICS, dashboard
-    from otce.report.tracking import has_key
-
     if not has_key():
         raise SystemExit("error: saving a dashboard needs a W&B key: run wandb login, or set WANDB_API_KEY")
     print(dashboard(arguments.entity, arguments.project, arguments.metrics or METRICS).save().url)

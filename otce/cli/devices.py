@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
+lazy import torch
 
 from otce.cli.sweep import sweep_folder
 from otce.errors import InputError
@@ -22,8 +23,6 @@ def share_devices(devices: int) -> None:
 @cache
 def take_gpu(locks: Path) -> BaseFileLock | None:
     """Held until the process ends: a worker runs many jobs, and CUDA reads its setting once."""
-    import torch
-
     if (count := torch.cuda.device_count()) < 2:
         return None
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")

@@ -10,29 +10,25 @@ from otce.cli.launch import launch
 from otce.config.evaluate import EvaluateConfig
 from otce.errors import IncompleteError, listing
 from otce.store.identity import run_identity
+lazy from otce.cli.merge import merge
+lazy from otce.report.ranking import EXPORTS, export_ranking, ranking_rows, remarks
+lazy from otce.report.text import as_text
+lazy from otce.studies.demo_sources import demo_target_and_sources
+lazy from otce.studies.ranking import Ranking
 
 ConfigStore.instance().store("evaluate_schema", EvaluateConfig)
 
 
 def evaluate(config: EvaluateConfig) -> Path:
     """Rank or merge, and write the exports; return their folder."""
-    # Imported here, so that --help and a config error need not wait for torch.
     if config.runs:
-        from otce.cli.merge import merge
-
         return merge(config)
     return _rank(config)
 
 
 def _rank(config: EvaluateConfig) -> Path:
-    from otce.report.ranking import EXPORTS, export_ranking, ranking_rows, remarks
-    from otce.report.text import as_text
-    from otce.studies.ranking import Ranking
-
     target: str | Path | None = config.target
     if not (sources := config.sources):
-        from otce.studies.demo_sources import demo_target_and_sources
-
         target, sources = demo_target_and_sources(config)
         print(
             "No target is given, so this ranks three small sources for rendered letters. --help says how to rank yours."

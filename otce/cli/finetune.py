@@ -14,6 +14,10 @@ from otce.cli.overrides import with_experiment
 from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.errors import InputError
 from otce.store.parts import Part
+lazy from otce.cli.parts import KINDS, export_part, export_rows, print_tables
+lazy from otce.report.finetuned import EXPORTS, export_finetuned
+lazy from otce.studies.fewshot import FewShotStudy
+lazy from otce.studies.finetuning import Finetuning
 
 
 @dataclass
@@ -32,10 +36,6 @@ def finetune(config: FinetuneConfig) -> Path:
 
 
 def _benchmark(config: FinetuneConfig) -> Path:
-    # Imported here, so that --help and a config error need not wait for torch.
-    from otce.cli.parts import KINDS, export_part, export_rows, print_tables
-    from otce.studies.fewshot import FewShotStudy
-
     study = FewShotStudy(config)
     with running(config, study.identity, KINDS["fewshot"].exports) as job:
 
@@ -50,9 +50,6 @@ def _benchmark(config: FinetuneConfig) -> Path:
 
 
 def _own_folder(config: FinetuneConfig) -> Path:
-    from otce.report.finetuned import EXPORTS, export_finetuned
-    from otce.studies.finetuning import Finetuning
-
     study = Finetuning(config)
     with running(config, study.identity, EXPORTS) as job:
         result = study.run(job.logger)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy from lightning.pytorch.loggers import Logger
 
 from otce.cli.sweep import job_overrides, sweep_folder
 from otce.config.evaluate import EvaluateConfig
@@ -14,11 +15,8 @@ from otce.config.study import StudyConfig
 from otce.store.files import user_path
 from otce.store.identity import without_paths
 from otce.store.output import OutputFolder
-
-if TYPE_CHECKING:
-    from lightning.pytorch.loggers import Logger
-
-    from otce.report.tracking import Tracker
+lazy from otce.report.curves import CurveLogger
+lazy from otce.report.tracking import Tracker, tracking
 
 Config = StudyConfig | FinetuneConfig | EvaluateConfig
 
@@ -27,7 +25,7 @@ Config = StudyConfig | FinetuneConfig | EvaluateConfig
 class Job:
     config: Config
     output: OutputFolder
-    logger: "Logger | None"
+    logger: Logger | None
 
     def writing(self) -> AbstractContextManager[Path]:
         return self.output.writing(asdict(self.config), job_overrides())
@@ -42,11 +40,9 @@ def _folder(config: Config, identity: str) -> Path:
 
 def tracked(
     logger: LoggerConfig, config: Config, folder: Path, identity: str, group: Path | None
-) -> AbstractContextManager["Tracker | None"]:
+) -> AbstractContextManager[Tracker | None]:
     if logger.name != "wandb":
         return nullcontext()
-    from otce.report.tracking import tracking
-
     return tracking(logger, without_paths(asdict(config)), folder, identity, group.resolve().name if group else None)
 
 
@@ -59,8 +55,6 @@ def running(config: Config, identity: str, exports: Sequence[str], replaces: str
         tracker = stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder()))
         logger = None
         if config.logger.name != "none" and not isinstance(config, EvaluateConfig):
-            from otce.report.curves import CurveLogger
-
             logger = CurveLogger(output.path, tracker)
             stack.callback(logger.finalize, "success")
         yield Job(config, output, logger)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import hydra
 from omegaconf import DictConfig, OmegaConf
@@ -18,8 +18,6 @@ from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
 from otce.cli.sweep import sweep_folder, with_sweep_folder
 from otce.errors import InputError
-
-C = TypeVar("C")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package, and a checkout beside it.
@@ -34,7 +32,7 @@ def _by_budget(full: object, cpu: object, *, _root_: DictConfig) -> object:
 OmegaConf.register_new_resolver("budgeted", _by_budget)
 
 
-def typed(config: DictConfig, schema: type[C]) -> C:
+def typed[C](config: DictConfig, schema: type[C]) -> C:
     """The config as its dataclass. Merging afresh catches the unknown keys that `+` lets through."""
     try:
         values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
@@ -63,7 +61,7 @@ def _run(job: Callable[[Any], object], schema: type, config: DictConfig) -> None
         job(settings)
 
 
-def launch(job: Callable[[C], object], schema: type[C], config_name: str, arguments: Sequence[str]) -> None:
+def launch[C](job: Callable[[C], object], schema: type[C], config_name: str, arguments: Sequence[str]) -> None:
     def run(config: DictConfig) -> None:
         _run(job, schema, config)
 

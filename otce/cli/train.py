@@ -9,6 +9,11 @@ from otce.cli.job import running
 from otce.cli.launch import launch
 from otce.cli.overrides import with_experiment
 from otce.config.study import StudyConfig
+lazy from otce.cli.parts import KINDS, export_part, print_tables
+lazy from otce.report.own_source import EXPORTS, export_own_source
+lazy from otce.studies.correlation import CorrelationStudy
+lazy from otce.studies.own_source import OwnSource
+lazy from otce.studies.segmentation import SegmentationStudy
 
 ConfigStore.instance().store("study_schema", StudyConfig)
 
@@ -17,11 +22,6 @@ def train(config: StudyConfig) -> Path:
     """Run the study and write its exports; return their folder."""
     if config.only_pretrain:
         return _own_source(config)
-    # Imported here, so that --help and a config error need not wait for torch.
-    from otce.cli.parts import KINDS, export_part, print_tables
-    from otce.studies.correlation import CorrelationStudy
-    from otce.studies.segmentation import SegmentationStudy
-
     study = SegmentationStudy(config) if config.segmentation else CorrelationStudy(config)
     kind = KINDS["segmentation" if config.segmentation else "correlation"]
     with running(config, study.identity, kind.exports) as job:
@@ -33,9 +33,6 @@ def train(config: StudyConfig) -> Path:
 
 
 def _own_source(config: StudyConfig) -> Path:
-    from otce.report.own_source import EXPORTS, export_own_source
-    from otce.studies.own_source import OwnSource
-
     study = OwnSource(config)
     with running(config, study.identity, EXPORTS) as job:
         result = study.run(job.logger)

@@ -50,7 +50,7 @@ class Candidate:
             require(usable, f"a candidate's {name}", "three numbers", value)
 
     @classmethod
-    def of(cls, given: Any) -> "Candidate":
+    def of(cls, given: Any) -> Candidate:
         """From any of the forms that an entry of `sources` may take."""
         if isinstance(given, Candidate):
             return given

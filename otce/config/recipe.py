@@ -137,7 +137,7 @@ class RecipeConfig:
         kept = not self.stage.runs or self.finetune.batch_norm != "frozen" or self.stage.batch_norm == "frozen"
         require(kept, "stage.batch_norm", "frozen if the finetuning's is", self.stage.batch_norm)
 
-    def without_transport(self) -> "RecipeConfig":
+    def without_transport(self) -> RecipeConfig:
         """The stage's steps go to the finetuning."""
         finetune = replace(self.finetune, steps=self.finetune.steps + self.stage.steps)
         return RecipeConfig(head=replace(self.head, coupled=False), finetune=finetune)

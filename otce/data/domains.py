@@ -35,12 +35,12 @@ class Domain:
     def classes(self) -> list[str]:
         return list(self.train)
 
-    def subset(self, classes: list[str], most_images: int | None = None, shots: int | None = None) -> "Domain":
+    def subset(self, classes: list[str], most_images: int | None = None, shots: int | None = None) -> Domain:
         """`most_images` caps each side of a class, and `shots` its training images."""
         train, test = ({name: side[name][:most_images] for name in classes} for side in (self.train, self.test))
         return Domain(self.name, {name: group[:shots] for name, group in train.items()}, test, self.notes)
 
-    def split_again(self, test_fraction: float, seed: int) -> "Domain":
+    def split_again(self, test_fraction: float, seed: int) -> Domain:
         def order(sample: Sample) -> str:
             return digest(seed, plain(sample.path.parent.name), plain(sample.path.stem))
 

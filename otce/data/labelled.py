@@ -35,7 +35,7 @@ class ImageFiles:
             self.kept |= decoded
         return pixels
 
-    def subset(self, rows: Tensor) -> "ImageFiles":
+    def subset(self, rows: Tensor) -> ImageFiles:
         """Decodes nothing, and shares what is kept."""
         files = ImageFiles([self.paths[row] for row in rows.tolist()], self.resize)
         files.kept = self.kept
@@ -50,7 +50,7 @@ class LabelledImages:
     key: str  # a digest of the images and their labels
 
     @classmethod
-    def of(cls, images: ClassSamples, resize: Resize) -> "LabelledImages":
+    def of(cls, images: ClassSamples, resize: Resize) -> LabelledImages:
         samples, labels = flatten(images)
         files = ImageFiles([sample.path for sample in samples], resize)
         return cls(files, torch.tensor(labels), list(images), content(images))
@@ -58,11 +58,11 @@ class LabelledImages:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def sample(self, most: int, seed: int) -> "LabelledImages":
+    def sample(self, most: int, seed: int) -> LabelledImages:
         """At most `most` random images."""
         rows = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))[:most].sort().values
         return self.rows(rows)
 
-    def rows(self, rows: Tensor) -> "LabelledImages":
+    def rows(self, rows: Tensor) -> LabelledImages:
         chosen = self.pixels[rows] if isinstance(self.pixels, Tensor) else self.pixels.subset(rows)
         return LabelledImages(chosen, self.labels[rows], self.classes, digest(self.key, rows.tolist()))

@@ -30,7 +30,7 @@ class Frames(NamedTuple):
     masks: Tensor  # int16 (n, height, width), with VOID where there is no class
     key: str
 
-    def spread(self, most: int) -> "Frames":
+    def spread(self, most: int) -> Frames:
         """At most `most` frames, evenly spaced in time."""
         rows = torch.linspace(0, len(self.masks) - 1, min(most, len(self.masks))).round().long()
         return Frames(self.pixels[rows], self.masks[rows], digest(self.key, rows.tolist()))

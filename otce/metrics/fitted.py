@@ -29,7 +29,7 @@ class OTCE:
     deviations: tuple[float, ...] | None = None
 
     @classmethod
-    def fit(cls, domain: Any, task: Any, accuracy: Any) -> "OTCE":
+    def fit(cls, domain: Any, task: Any, accuracy: Any) -> OTCE:
         """Least squares on auxiliary tasks whose transfer accuracy is known."""
         table = _columns(domain=domain, task=task, accuracy=accuracy).detach().cpu().reshape(-1, 3)
         if len(table) < FEWEST_AUXILIARY_TASKS:

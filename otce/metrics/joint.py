@@ -16,6 +16,7 @@ from otce.transport.clouds import Cloud, transport_clouds
 from otce.transport.dispatch import solve_each
 from otce.transport.pair import Pair
 from otce.transport.precision import exact_products, result_dtype
+lazy from otce.transport.exact import exact_plans
 
 MOST_CLASS_PAIR_ENTRIES = 2**22
 _ENTRIES_AT_ONCE = 2**22
@@ -71,9 +72,6 @@ def _with_class_costs(source: Cloud, target: Cloud, gamma: float, epsilon: float
 
 def _class_costs(source: Cloud, target: Cloud) -> Tensor:
     """The transport cost of each pair of classes for `-2 x.y`: the squared distance less each class's own part."""
-    # Imported here so that Numba loads only when it is needed.
-    from otce.transport.exact import exact_plans
-
     heights, widths = (torch.bincount(cloud.groups).cpu() for cloud in (source, target))
     height, width = int(heights.max()), int(widths.max())
     if height * width > MOST_CLASS_PAIR_ENTRIES:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import SupportsFloat, TypeVar
+from typing import SupportsFloat
 
 import torch
 from torch import Tensor
@@ -34,10 +34,9 @@ class MetricInputs:
 
 # None says that the metric does not apply to a candidate of a ranking.
 MetricFunction = Callable[[MetricInputs], SupportsFloat | None]
-F = TypeVar("F", bound=MetricFunction)
 
 
-def source_free(metric: F) -> F:
+def source_free[F: MetricFunction](metric: F) -> F:
     """Marks a metric that needs the source model but none of its data."""
     vars(metric)["needs_source_data"] = False
     return metric

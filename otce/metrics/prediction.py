@@ -66,7 +66,7 @@ class Prediction(NamedTuple):
     probe: Probe
 
     @classmethod
-    def of(cls, probe: Probe) -> "Prediction":
+    def of(cls, probe: Probe) -> Prediction:
         accuracy = max(1 / (1 + math.exp(-np.dot(WEIGHTS, terms(probe)))), 1 / probe.classes)
         sampling, *model = np.multiply(VARIANCE_WEIGHTS, variance_terms(probe, accuracy)).tolist()
         return cls(accuracy, sampling, sum(model), probe)
@@ -80,7 +80,7 @@ class Prediction(NamedTuple):
         reach = _QUANTILE * math.sqrt(self.variance)
         return float(from_angle(to_angle(self.accuracy) - reach)), float(from_angle(to_angle(self.accuracy) + reach))
 
-    def differs_from(self, other: "Prediction", paired: bool) -> bool:
+    def differs_from(self, other: Prediction, paired: bool) -> bool:
         """Two models that are judged on the same rows share much of the sample's luck."""
         variance = self.variance + other.variance
         if paired:

@@ -43,7 +43,7 @@ def embed(
     count: int,
     config: TrainerConfig,
     description: str,
-    bar: "Bar | None" = None,
+    bar: Bar | None = None,
     layout: torch.memory_format = torch.channels_last,
 ) -> Tensor:
     """Features (count, width) on the CPU. The backbone is left where it was, in evaluation mode."""
@@ -88,7 +88,7 @@ def embed_images(
 
 
 def extract_features(
-    backbone: Backbone, samples: Sequence[Sample], config: TrainerConfig, description: str, bar: "Bar | None" = None
+    backbone: Backbone, samples: Sequence[Sample], config: TrainerConfig, description: str, bar: Bar | None = None
 ) -> Tensor:
     batches = BatchSampler(range(len(samples)), _batch_size(config, backbone.preprocessing), drop_last=False)
     loader = image_loader(_Images(samples, backbone.preprocessing), batches, config)

@@ -8,7 +8,7 @@ from otce.report.titles import title
 from otce.studies.analysis import StudyResult
 
 
-def _mean(values: "pd.Series[float]") -> str:
+def _mean(values: pd.Series[float]) -> str:
     """A saturated score has no correlation, and the others still count."""
     return number(values.mean()) + (f" ({values.count()} of {len(values)})" if 0 < values.count() < len(values) else "")
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightning.pytorch.loggers import CSVLogger
 
-if TYPE_CHECKING:
-    from otce.report.tracking import Tracker
+lazy from otce.report.tracking import Tracker
 
 
 class CurveLogger(CSVLogger):
     """Writes training curves to `logs/`, and to W&B if the job has a run there."""
 
-    def __init__(self, folder: Path, tracker: "Tracker | None") -> None:
+    def __init__(self, folder: Path, tracker: Tracker | None) -> None:
         super().__init__(folder, name="logs")
         self.tracker = tracker
 

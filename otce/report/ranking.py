@@ -31,7 +31,7 @@ def short_names(names: list[str]) -> list[str]:
         unique = (own[-count:] for count in lengths if sum(other[-count:] == own[-count:] for other in parts) == 1)
         return next(("/".join(end) for end in unique), name)
 
-    return list(map(short, names, parts))
+    return list(map(short, names, parts, strict=True))
 
 
 def _cell(value: Any, form: str) -> str:

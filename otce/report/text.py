@@ -42,7 +42,7 @@ def duration(seconds: float) -> str:
     return f"{1e3 * seconds:.{0 if seconds >= 0.1 else 1 if seconds >= 0.003 else 2}f} ms"
 
 
-def strict_mean(values: "pd.Series[float]") -> float:
+def strict_mean(values: pd.Series[float]) -> float:
     """Undefined if any value is."""
     return values.mean(skipna=False)
 
@@ -52,7 +52,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def record(values: "pd.Series[float]") -> dict[str, Any]:
+def record(values: pd.Series[float]) -> dict[str, Any]:
     return records(values.to_frame().T)[0]
 
 

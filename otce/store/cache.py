@@ -26,7 +26,7 @@ class Cache:
         self.root = root / (f"v{CACHE_FORMAT}" if precision == "32" else f"v{CACHE_FORMAT}-{precision}")
 
     @classmethod
-    def of(cls, config: Any) -> "Cache":
+    def of(cls, config: Any) -> Cache:
         return cls(user_path(config.cache_dir).absolute(), config.trainer.precision)
 
     def read(self, kind: str, inputs: Any) -> Any:
@@ -81,5 +81,5 @@ def _read_checked(path: Path) -> Any:
     try:
         record = read_json(path)
         return record["value"] if record["checksum"] == digest(record["value"]) else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None

@@ -58,7 +58,7 @@ class OutputFolder:
         present = [name for name in (MARKER, *self.exports) if (self.path / name).exists()]
         try:
             own = read_json(self.path / MARKER)["identity"] in (self.identity, self.replaces or self.identity)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, ValueError, KeyError, TypeError:
             own = False
         if present and not own:
             raise InputError(

@@ -32,7 +32,7 @@ class Part:
         """The tasks or episodes that lack a row."""
         return {number for place, number in enumerate(self.plan[unit]) if str(place) not in self.measured.get(unit, {})}
 
-    def completed(self) -> "Part":
+    def completed(self) -> Part:
         """Without the sources that lack a row, whose fits would not be those of the whole run."""
         return replace(self, measured={unit: rows for unit, rows in self.measured.items() if not self.missing(unit)})
 

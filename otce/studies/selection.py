@@ -32,7 +32,7 @@ def selection_table(transfers: pd.DataFrame, metrics: Sequence[str]) -> pd.DataF
     return pd.concat(tables, ignore_index=True)[["method", "calibrated", "target", "task", *outcomes]]
 
 
-def _scores(transfers: pd.DataFrame, metrics: Sequence[str]) -> dict[tuple[str, bool], "pd.Series[float]"]:
+def _scores(transfers: pd.DataFrame, metrics: Sequence[str]) -> dict[tuple[str, bool], pd.Series[float]]:
     """By method, and by whether it has seen the auxiliary tasks' accuracies."""
     known = transfers[transfers["auxiliary"]]
     scores = {(metric, metric in FITTED and not known.empty): transfers[metric].fillna(0) for metric in metrics}
@@ -54,7 +54,7 @@ def _scores(transfers: pd.DataFrame, metrics: Sequence[str]) -> dict[tuple[str, 
     return scores | {(RANDOM, False): pd.Series(0.0, transfers.index)}
 
 
-def _calibrated(transfers: pd.DataFrame, metric: str) -> "pd.Series[float]":
+def _calibrated(transfers: pd.DataFrame, metric: str) -> pd.Series[float]:
     """Accuracy as a line in the score, fitted as OTCE is: for each source, on its auxiliary tasks."""
     parts = []
     for _, rows in transfers.groupby("source"):

@@ -48,7 +48,7 @@ class CachedSource:
         cache: Cache,
         fitter: Fitter,
         stopwatch: Stopwatch,
-    ) -> "CachedSource":
+    ) -> CachedSource:
         """The source trained on all of `domain`'s training images."""
         seed = derive_seed(config.seed, "pretrain", plain(domain.name))
 

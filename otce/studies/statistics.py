@@ -20,7 +20,7 @@ STATISTICS = tuple(_POINT_ESTIMATES)
 Floats = NDArray[np.float64]
 
 
-def fit_otce(transfers: pd.DataFrame) -> tuple["pd.Series[float]", dict[str, OTCE]]:
+def fit_otce(transfers: pd.DataFrame) -> tuple[pd.Series[float], dict[str, OTCE]]:
     """Each transfer's OTCE score and each source's model, fitted on its auxiliary tasks if it has any."""
     scores, models = pd.Series(np.nan, transfers.index), {}
     for source, rows in transfers.groupby("source", sort=False):
@@ -54,7 +54,7 @@ def correlation_table(transfers: pd.DataFrame, metrics: Sequence[str], seed: int
     return pd.DataFrame(records)
 
 
-def mean_interval(values: "pd.Series[float]") -> dict[str, float | None]:
+def mean_interval(values: pd.Series[float]) -> dict[str, float | None]:
     """The mean with Student's 95% interval. `half_width` is None for a single value."""
     count = len(values)
     half_width = float(stats.t.ppf(0.975, count - 1) * values.std() / math.sqrt(count)) if count > 1 else None

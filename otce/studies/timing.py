@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+lazy import resource
 
 
 class Stopwatch:
@@ -31,6 +32,4 @@ class Stopwatch:
 def peak_bytes() -> int | None:
     if sys.platform == "win32":
         return None
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -17,6 +17,7 @@ from otce.training.fit import Fitter
 from otce.training.linear_head import Head, HeadTask, learning_rate, standardisation
 from otce.training.monitor import log_point
 from otce.training.stacked_heads import stacked_heads
+lazy from otce.training.head_kernel import TILE_ROWS, train_head
 
 
 def retrain_heads(
@@ -35,9 +36,6 @@ def retrain_heads(
 
 
 def _compiled_head(features: Tensor, config: HeadConfig, task: HeadTask) -> tuple[Head, NDArray[np.float32]]:
-    # Imported here so that a process on a GPU never loads Numba.
-    from otce.training.head_kernel import TILE_ROWS, train_head
-
     # In NumPy, whose work stays on this thread.
     own, width = features.numpy()[task.rows.numpy()], features.shape[1]
     mean, scale = standardisation(torch.from_numpy(own))

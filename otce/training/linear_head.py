@@ -23,7 +23,7 @@ class Head(NamedTuple):
     bias: Tensor
 
     @classmethod
-    def of(cls, linear: nn.Linear) -> "Head":
+    def of(cls, linear: nn.Linear) -> Head:
         return cls(torch.zeros(()), linear.weight.detach(), linear.bias.detach())
 
     def logits(self, features: Tensor) -> Tensor:

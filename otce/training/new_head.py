@@ -25,7 +25,7 @@ class ScaledHead(nn.Module):
         self.scale, self.weight, self.bias = scale, nn.Parameter(weight), nn.Parameter(bias)
 
     @classmethod
-    def random(cls, width: int, classes: int) -> "ScaledHead":
+    def random(cls, width: int, classes: int) -> ScaledHead:
         linear = nn.Linear(width, classes)
         return cls(torch.zeros(width), 1.0, linear.weight.data, linear.bias.data)
 

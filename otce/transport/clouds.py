@@ -20,6 +20,7 @@ from otce.transport.precision import exact_products
 from otce.transport.products import inner_products
 from otce.transport.schedule import Schedule
 from otce.transport.subsets import common_rows
+lazy from otce.transport.sparse import solve_sparse
 
 _MOST_BATCH_ENTRIES = 2**27
 
@@ -48,7 +49,7 @@ class _Problem(NamedTuple):
     with_cost: bool
 
     @classmethod
-    def of(cls, source: Cloud, target: Cloud, with_cost: bool) -> "_Problem":
+    def of(cls, source: Cloud, target: Cloud, with_cost: bool) -> _Problem:
         for_gradient = torch.is_grad_enabled() and (source.points.requires_grad or target.points.requires_grad)
         if len(source.points) < len(target.points):
             return cls(target, source, True, for_gradient, with_cost)
@@ -68,7 +69,7 @@ class _Solved(NamedTuple):
     kept: tuple[Pair, Plan] | None
 
     @classmethod
-    def of(cls, problem: _Problem, pair: Pair, solution: Solution) -> "_Solved":
+    def of(cls, problem: _Problem, pair: Pair, solution: Solution) -> _Solved:
         rows, columns = problem.rows, problem.columns
         pooled = solution.plan.pool(rows.groups, columns.groups, (rows.group_count, columns.group_count))
         cost = (solution.cost + pair.constant()).clamp_min(0) if problem.with_cost else None
@@ -166,9 +167,6 @@ def _shared_cost(
 
 
 def _solve_on_cpu(problems: Sequence[_Problem], shared: _CostOf | None, config: SolverConfig) -> list[_Solved]:
-    # Imported here so that a process on a GPU never loads Numba.
-    from otce.transport.sparse import solve_sparse
-
     def solve(index: int) -> _Solved:
         problem = problems[index]
         if shared:

@@ -8,6 +8,7 @@ from otce.transport.cost import sample_stride
 from otce.transport.fused.support import runs_kernels
 from otce.transport.plan import DensePlan, Solution, solve_dense_hessian
 from otce.transport.schedule import STEP_RULES, Schedule, Stage
+lazy from otce.transport.fused.launch import newton_steps
 
 MOST_DENSE_ENTRIES = 2**29
 _SINKHORN_ROUND = 10
@@ -52,10 +53,10 @@ class _Batch:
         sums = torch.threshold_(kernel, torch.e**-cutoff, 0.0).sum(2)
         return kernel.div_(sums.unsqueeze(2)), sums
 
-    def subset(self, chosen: Tensor) -> "_Batch":
+    def subset(self, chosen: Tensor) -> _Batch:
         return _Batch(self.reduced[chosen], self.a[chosen], self.b[chosen], self.f[chosen], self.g[chosen])
 
-    def update(self, chosen: Tensor, subset: "_Batch") -> None:
+    def update(self, chosen: Tensor, subset: _Batch) -> None:
         self.reduced[chosen], self.f[chosen], self.g[chosen] = subset.reduced, subset.f, subset.g
 
 
@@ -133,9 +134,6 @@ def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = Fal
 
 def _balance_fused(batch: _Batch, stage: Stage, schedule: Schedule) -> bool:
     """Whether the kernels met the stage. Their Hessian leaves small shares out, so a wide plan can outlast them."""
-    # Imported here because Triton may be missing.
-    from otce.transport.fused.launch import newton_steps
-
     most = _MOST_FUSED_REFINING_STEPS if stage.final and schedule.for_gradient else _MOST_FUSED_STEPS
     most = min(most, schedule.config.max_iterations - schedule.iterations)
     moved, steps, met = newton_steps(batch.reduced, batch.a, batch.b, stage, most)

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 from otce.config.solver import SolverConfig
 from otce.errors import InputError
-
-T = TypeVar("T")
 
 _MOST_ENTRIES_AT_ONCE = 2**28
 # Under this size Python's share of the work leaves nothing for a second thread to gain.
@@ -22,7 +19,7 @@ def uses_sparse(device: torch.device, config: SolverConfig) -> bool:
     return device.type == "cpu" and config.backend != "dense"
 
 
-def solve_each(solve: Callable[[int], T], count: int, largest: int) -> list[T]:
+def solve_each[T](solve: Callable[[int], T], count: int, largest: int) -> list[T]:
     """`solve(0) ... solve(count - 1)`, for problems of up to `largest` entries."""
     workers = min(torch.get_num_threads(), count, _MOST_ENTRIES_AT_ONCE // largest)
     if workers < 2 or largest < _FEWEST_THREADED_ENTRIES:

@@ -21,7 +21,7 @@ class Pair(NamedTuple):
     shift: Tensor  # the origin of x minus that of y
 
     @classmethod
-    def of(cls, x: Tensor, y: Tensor, epsilon: float) -> "Pair":
+    def of(cls, x: Tensor, y: Tensor, epsilon: float) -> Pair:
         if x.dtype != y.dtype:
             x, y = x.double(), y.double()
         x_origin, y_origin = x.mean(0), y.mean(0)
@@ -32,7 +32,7 @@ class Pair(NamedTuple):
             return cls.of(x.double(), y.double(), epsilon)
         return pair
 
-    def swapped(self) -> "Pair":
+    def swapped(self) -> Pair:
         return Pair(self.y, self.x, -self.shift)
 
     def constant(self) -> Tensor:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from otce.errors import ConvergenceError
+lazy from otce.transport.newton import solve_hessian
 
 # The Hessian is singular when the plan falls into pieces. This ridge moves a gradient by about 1e-6.
 _RIDGE = 1e-10
@@ -114,9 +115,6 @@ class SparsePlan:
         return torch.bincount(pairs, self.mass, shape[0] * shape[1]).view(shape)
 
     def solve_hessian(self, rhs: Tensor) -> Tensor:
-        # Imported here so that a process on a GPU never loads Numba.
-        from otce.transport.newton import solve_hessian
-
         n = self.shape[1]
         diagonal = self.column_sums(self.mass).numpy() * (1 + _RIDGE) + 1e-16 / n
         solution, residual = solve_hessian(*self._compiled, diagonal, rhs.numpy(), 0.0, 1e-8, 1000 + 10 * n)

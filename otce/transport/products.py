@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+lazy from llvmlite.binding import get_host_cpu_name
 
 # oneDNN first generates code for each new shape, which smaller products do not repay.
 _FEWEST_MULTIPLICATIONS, _NARROWEST = 2**27, 128
@@ -14,8 +15,6 @@ _MOST_ENTRIES_AT_ONCE = 2**22
 @cache
 def _onednn_is_faster() -> bool:
     """On AMD's processors MKL leaves AVX-512 unused, and takes twice as long."""
-    from llvmlite.binding import get_host_cpu_name
-
     return (
         torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"

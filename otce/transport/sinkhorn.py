@@ -18,6 +18,7 @@ from otce.transport.plan import Plan, Solution
 from otce.transport.precision import LARGEST_COST, exact_products, working_dtype
 from otce.transport.schedule import Schedule
 from otce.transport.weights import weighted_cost
+lazy from otce.transport.sparse import solve_sparse
 
 # A smaller share of the total weight is lost in float64, and counts as zero.
 _NEGLIGIBLE = 1e-17
@@ -140,9 +141,6 @@ def _solve_without_forbidden(
 def _solve_sparse(
     cost: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, config: SolverConfig, for_gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
-    # Imported here so that a process on a GPU never loads Numba.
-    from otce.transport.sparse import solve_sparse
-
     count, m, n = cost.shape
     kept = [(rows.nonzero()[:, 0], columns.nonzero()[:, 0]) for rows, columns in zip(a, b, strict=True)]
     problems = [

@@ -1,0 +1,43 @@
+"""What users stored with a released version opens whole.
+
+Each archive in `released/` is named after the commit that wrote it. It holds tiny generated images, a source, a
+finetuned model, a sweep of two shards with its merge, and both models' logits for the first photo of each class.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from test_sweeps import merge
+
+import otce
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("released").glob("*.tar.xz")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["source", "finetuned/model"])
+def test_a_model_gives_the_logits_that_it_gave(stored, name):
+    model = otce.load_source(stored / name)
+    images = [model.preprocessing(Image.open(path)) for path in sorted(stored.glob("data/photo/*/0.png"))]
+    expected = json.loads((stored / "logits.json").read_text())[name]
+    torch.testing.assert_close(model(torch.stack(images)), torch.tensor(expected), atol=1e-3, rtol=1e-4)
+    assert model.features.shape == (len(model.labels), 84)
+
+
+def test_a_source_knows_its_training_images_and_is_ranked(stored):
+    table = otce.rank(stored / "data/art", [stored / "source"], cache_dir=stored / "cache")
+    assert "trained on 12 of the target's images" in table["note"][0]
+    assert table["f_otce"].notna().all()
+
+
+def test_a_sweep_merges_into_the_table_that_it_gave(stored):
+    found, expected = (pd.read_csv(folder / "transfers.csv") for folder in (merge(stored / "sweep"), stored / "merged"))
+    pd.testing.assert_frame_equal(found, expected)
