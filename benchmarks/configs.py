@@ -5,8 +5,8 @@ from hydra import compose, initialize_config_dir
 import otce.cli.evaluate
 import otce.cli.finetune
 import otce.cli.train  # noqa: F401  (the three register their schemas)
-from otce.cli.launch import CONF, typed
 from otce.cli.overrides import prepare
+from otce.cli.settings import CONF, typed
 
 
 def configure[C](command: str, schema: type[C], overrides: list[str]) -> C:

@@ -35,6 +35,7 @@ def crop_features(folder: Path) -> Labelled:
         batches = (torch.stack([next(views) for _ in rows]) for rows in torch.arange(total).split(500))
         np.save(entry / "features.npy", embed(backbone.module, batches, total, TrainerConfig(), "crops").numpy())
 
-    entry = Cache(user_path(default_cache_dir())).folder("crops", [str(folder.resolve()), ROWS, _SIZE], build)
+    stage = Cache(user_path(default_cache_dir())).stage("features", crop_features)
+    entry = stage.folder(str(folder.resolve()), build, "the crops' features")
     found = Labelled(np.load(entry.path / "features.npy"), np.repeat([label for _, label in files], crops))
     return found.rows(np.random.default_rng(0).permutation(len(found.labels))[:ROWS])

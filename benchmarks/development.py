@@ -18,7 +18,7 @@ from otce.data.folders import ClassFiles, classes_in
 from otce.data.rendered import STYLES, rendered_root
 from otce.data.samples import ClassSamples, checked_fingerprints, content, flatten, shuffled, without_copies
 from otce.models.backbones import Backbone, build_backbone
-from otce.models.feature_cache import cached_features
+from otce.models.feature_cache import cached_features, feature_code
 from otce.models.source import load_source
 from otce.models.weights import weights_digest
 from otce.store.cache import Cache
@@ -111,7 +111,7 @@ def _large_pools(root: Path, small: dict[str, ClassSamples]) -> dict[str, ClassS
         }
         return _in_order(folder, {name: files[name] for name in sorted(files, key=derive_seed)[:300]}, _LARGE_IMAGES)
 
-    grainy = CACHE.folder("development", [rendered.name, _GRAIN], partial(_write_grainy, rendered)).path
+    grainy = CACHE.stage("images", _write_grainy).folder(str(rendered), partial(_write_grainy, rendered), "grain").path
     return {
         "caltech": pool(caltech, [""]),
         "omniglot": pool(omniglot, sorted(one.name for one in omniglot.iterdir())),
@@ -128,7 +128,8 @@ def _models(images: dict[str, ClassSamples]) -> Iterator[tuple[str, Backbone, tu
             def build(folder: Path) -> None:
                 pretrain_source(own, backbone, training, 0, FITTER, name).save(folder)  # noqa: B023
 
-            source = load_source(CACHE.folder("sources", [content(own), backbone, training], build).path)
+            stage = CACHE.stage("sources", pretrain_source)
+            source = load_source(stage.folder([content(own), backbone, training], build, name).path)
             yield f"{backbone.name} on {name}", source.extractor, (source.features, source.labels)
     for backbone in PRETRAINED:
         yield backbone.name, build_backbone(backbone), None
@@ -241,14 +242,15 @@ STUDIES: dict[str, Callable[[Tensor, int], _Task]] = {
 
 def _judged(model: str, data: str, setting: str, features: Tensor, task: _Task) -> Transfer:
     inputs = [hashlib.sha256(part.contiguous().numpy().tobytes()).hexdigest() for part in (features[::50], *task)]
-    if (accuracy := CACHE.read("development", inputs)) is None:
-        CACHE.write("development", inputs, accuracy := _accuracies(features, [task])[0])
+    if (accuracy := (stage := CACHE.stage("heads", _accuracies)).read(inputs)) is None:
+        stage.write(inputs, accuracy := _accuracies(features, [task])[0])
     return Transfer(model, data, features[task.train], task.labels[task.train], None, accuracy, len(task.test), setting)
 
 
-def _embedded(backbone: Backbone, key: str, images: ClassSamples, name: str) -> tuple[Tensor, Tensor]:
+def embedded(backbone: Backbone, key: str, images: ClassSamples, name: str) -> tuple[Tensor, Tensor]:
     samples, labels = flatten(images)
-    return cached_features(backbone, key, samples, FITTER.config, CACHE, name).features, torch.tensor(labels)
+    stage = CACHE.stage("features", feature_code(backbone))
+    return cached_features(backbone, key, samples, FITTER.config, stage, name).features, torch.tensor(labels)
 
 
 def development_transfers(root: Path) -> Iterator[Transfer]:
@@ -262,21 +264,23 @@ def development_transfers(root: Path) -> Iterator[Transfer]:
         for data in TARGETS:
             # No target holds a class that a source has learnt from the same data.
             own = dict(list(images[data].items())[_SOURCE_CLASSES:][:_TARGET_CLASSES])
-            features, labels = _embedded(backbone, key, own, f"{data}, {model}")
+            features, labels = embedded(backbone, key, own, f"{data}, {model}")
             settings = {OWN_SPLITS: _own_split, BALANCED_TEST: _balanced_test} | (STUDIES if source else {})
             for setting, draw in settings.items():
                 # A study's sources share their tasks, so that one can be picked for each.
                 identity = (data,) if setting in STUDIES else (model, data)
                 tasks = [draw(labels, derive_seed(*identity, task)) for task in range(_TASKS)]
                 inputs = [key, content(own), [[part.tolist() for part in task] for task in tasks]]
-                if (accuracies := CACHE.read("development", inputs)) is None:
-                    CACHE.write("development", inputs, accuracies := _accuracies(features, tasks))
+                if (
+                    accuracies := (stage := CACHE.stage("heads", _accuracies, feature_code(backbone))).read(inputs)
+                ) is None:
+                    stage.write(inputs, accuracies := _accuracies(features, tasks))
                 for (train, test, task_labels), accuracy in zip(tasks, accuracies, strict=True):
                     yield Transfer(
                         model, data, features[train], task_labels[train], source, accuracy, len(test), setting
                     )
         for data, own in pools.items() if model in _FOR_LARGE else ():
-            features, labels = _embedded(backbone, key, own, f"{data}, {model}")
+            features, labels = embedded(backbone, key, own, f"{data}, {model}")
             for number in range(_LARGE_TASKS):
                 rng = np.random.default_rng(derive_seed(model, data, LARGE, number))
                 yield _judged(model, data, LARGE, *_spoilt(features, _large_split(labels, rng), rng))

@@ -10,7 +10,7 @@ lazy from otce.config.evaluate import Candidate
 lazy from otce.config.run import TrainerConfig
 lazy from otce.data.collection import load_collection
 lazy from otce.models.candidates import load_model
-lazy from otce.models.feature_cache import cached_features
+lazy from otce.models.feature_cache import cached_features, feature_code
 lazy from otce.store.cache import Cache
 lazy from otce.store.files import default_cache_dir, user_path
 
@@ -46,10 +46,11 @@ def load_features(office31: Path, caltech101: Path) -> Features:
         (WIDE, "resnet50.a1_in1k", 96, ("amazon", "webcam")),
     ):
         model = load_model(Candidate(name), size)
+        stage = cache.stage("features", feature_code(model.backbone))
         for domain in domains:
             images = load_collection(domain, folders[domain], cache)
             samples = [images.sample(path) for path, _ in images.listed]
-            found = cached_features(model.backbone, model.key, samples, TrainerConfig(), cache, f"embed {domain}")
+            found = cached_features(model.backbone, model.key, samples, TrainerConfig(), stage, f"embed {domain}")
             labels = np.unique([label for _, label in images.listed], return_inverse=True)[1]
             features[domain + suffix] = Labelled(found.features.numpy().copy(), labels)
     features[POOLED] = Labelled(*map(np.concatenate, zip(*(features[domain] for domain in folders), strict=True)))

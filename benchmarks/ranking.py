@@ -13,7 +13,7 @@ from torchvision.datasets import MNIST
 
 import otce
 from benchmarks.configs import configure
-from benchmarks.development import CACHE, FITTER
+from benchmarks.development import CACHE, FITTER, embedded
 from benchmarks.timing import print_header, print_row
 from otce.cli.memory import reuse_freed_memory
 from otce.config.finetune import CONTROL, FinetuneConfig
@@ -22,9 +22,9 @@ from otce.data.collection import load_collection
 from otce.data.domains import Domain
 from otce.data.labelled import LabelledImages
 from otce.data.lists import read_list
-from otce.data.samples import ClassSamples, content, draw_split, flatten, without_copies
+from otce.data.samples import ClassSamples, content, draw_split, without_copies
 from otce.models.candidates import Model, load_model
-from otce.models.feature_cache import cached_features
+from otce.models.feature_cache import feature_code
 from otce.models.source import Source
 from otce.store.keys import derive_seed
 from otce.training.heads import retrain_heads
@@ -55,7 +55,9 @@ def _write_mnist(root: Path, folder: Path) -> None:
 
 def _targets(root: Path) -> Iterator[Domain]:
     folders = {name: root / "office31" / name for name in HELD_OUT[:3]} | {
-        "mnist": CACHE.folder("development", "mnist", lambda folder: _write_mnist(root, folder)).path,
+        "mnist": CACHE.stage("images", _write_mnist)
+        .folder("mnist", lambda into: _write_mnist(root, into), "MNIST")
+        .path,
         "caltech101": root / "caltech101/101_ObjectCategories",
         "omniglot": root / "omniglot-py/images_evaluation/Tengwar",
     }
@@ -82,13 +84,7 @@ def _listed(path: Path, files: dict[str, list[Path]]) -> Path:
 
 
 def _retrained(model: Model, train: ClassSamples, test: ClassSamples) -> float:
-    (zt, yt), (z, y) = (
-        (
-            cached_features(model.backbone, model.key, samples, FITTER.config, CACHE, "embed").features,
-            torch.tensor(labels),
-        )
-        for samples, labels in map(flatten, (train, test))
-    )
+    (zt, yt), (z, y) = (embedded(model.backbone, model.key, side, "embed") for side in (train, test))
     (head,) = retrain_heads(zt, [HeadTask(torch.arange(len(yt)), yt, len(train), 0)], HeadConfig(), FITTER)
     return head.evaluate(z, y)[0]
 
@@ -98,11 +94,11 @@ def _finetuned(name: str, model: Model, train: ClassSamples, test: ClassSamples)
     recipe = configure("finetune", FinetuneConfig, ["experiment=own_images", "source=-", "target=-"]).recipes[CONTROL]
     recipe.finetune.steps, recipe.finetune.epochs = _STEPS, 0
     inputs = [model.key, content(train), content(test), recipe]
-    if (accuracy := CACHE.read("development", inputs)) is None:
+    if (accuracy := (stage := CACHE.stage("finetuning", Transfer, feature_code(model.backbone))).read(inputs)) is None:
         images, tested = (LabelledImages.of(side, model.backbone.preprocessing.resized) for side in (train, test))
         transfer = Transfer(Source(name, model.backbone, ["none"]), None, images, recipe, 0, FITTER, name)
         accuracy = Head.of(transfer.finetune().head).evaluate(transfer.features(tested), tested.labels)[0]
-        CACHE.write("development", inputs, accuracy)
+        stage.write(inputs, accuracy)
     return float(accuracy)
 
 

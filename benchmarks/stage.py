@@ -24,7 +24,7 @@ _STEPS = 20
 def _measure(config: FinetuneConfig) -> tuple[float, float]:
     """The seconds of a step, and of the loss and its backward pass on the same features."""
     study, fitter = FewShotStudy(config), Fitter(config.trainer)
-    source, _, _ = FewShotModels(study.images, study.preprocessing, config, study.cache, fitter).source("conv4")
+    source, _, _ = FewShotModels(study.benchmark, study.preprocessing, config, study.cache, fitter).source("conv4")
     recipe = replace(config.recipes["otce_published"], stage=StageConfig(steps=_STEPS))
     stage = partial(Transfer, source, study.images, study.episodes.draw(0).support, recipe, 0, fitter, "")
     problems: list[Any] = []

@@ -18,7 +18,7 @@ from benchmarks.timing import beside, print_header, print_row, timed
 from otce.config.study import StudyConfig
 from otce.report.text import duration
 from otce.studies.correlation import CorrelationStudy
-from otce.studies.sources import CachedSource
+from otce.studies.sources import cached_source
 from otce.studies.transfers import Transfers
 from otce.training.fit import Fitter
 from otce.training.linear_head import HeadTask
@@ -28,7 +28,7 @@ def _pairs(study: CorrelationStudy) -> list[Transfers]:
     """With their features read."""
     config, pairs = study.config, []
     for domain in study.sources:
-        source = CachedSource.of(
+        source = cached_source(
             domain, study.initial_weights, config, study.cache, Fitter(config.trainer), study.stopwatch
         )
         source.accuracy_on(domain)
@@ -64,13 +64,8 @@ def run(office31: Path) -> None:
     config = configure("train", StudyConfig, ["experiment=office31_standard", f"data.root={office31}", "budget=cpu"])
     pairs = _pairs(study := CorrelationStudy(config))
     with TemporaryDirectory() as folder:
-        for kind in ("images", "sources", "features"):
-            needed = [
-                pair.source.folder if kind == "sources" else study.cache.root / kind / pair.source.model_key
-                for pair in pairs
-            ]
-            for entry in {study.cache.root / kind} if kind == "images" else set(needed):
-                shutil.copytree(entry, Path(folder, entry.relative_to(study.cache.root.parent)))
+        for stage in ("images", "sources", "features"):
+            shutil.copytree(study.cache.root / stage, Path(folder, study.cache.root.name, stage))
         fresh = CorrelationStudy(replace(config, cache_dir=folder))
         ours, result = timed(fresh.run)
     theirs, accuracies = timed(lambda: _loop(pairs))

@@ -11,5 +11,5 @@ hydra:
     subdir: .
   output_subdir: null
   callbacks:
-    plan:
-      _target_: otce.cli.sweep.PlanRecorder
+    sweep:
+      _target_: otce.cli.callback.SweepCallback

@@ -1,11 +1,13 @@
 import os
 import struct
+from contextlib import closing
 from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from spying import Spy
 
 from otce.store.cache import Cache
 from otce.transport.dense import solve_dense
@@ -27,6 +29,12 @@ def backend(request, monkeypatch):
     for module in ("clouds", "sinkhorn"):
         monkeypatch.setattr(import_module(f"otce.transport.{module}"), "solve_dense", solve_on_cuda)
     return "dense"
+
+
+@pytest.fixture
+def spy():
+    with closing(Spy()) as watching:
+        yield watching
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ import signal
 import sys
 from pathlib import Path
 
+from spying import Spy
+
 import otce.cli.parts
 import otce.report.finetuned
 import otce.transport.sparse  # noqa: F401
@@ -34,11 +36,7 @@ def run(command, settings, folder, fatal=None):
             path = Path(arguments[1 if event == "os.rename" else 0]).relative_to(folder)
             point("/".join(path.parts[: 3 if path.parts[0] == "cache" else 1]))
 
-    def stepped(self, *arguments):
-        point(f"step of {self.name}")
-        step(self, *arguments)
-
-    step, monitor.Monitor.on_train_batch_end = monitor.Monitor.on_train_batch_end, stepped
+    Spy().before(monitor.Monitor.on_train_batch_end, lambda given: point(f"step of {given['self'].name}"))
     checkpoint.SECONDS_BETWEEN = 0
     sys.addaudithook(audit)
     sys.argv[1:] = [*settings, f"cache_dir={folder}/cache", f"output_dir={folder}/out"]

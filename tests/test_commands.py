@@ -11,8 +11,8 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import otce
-from otce.cli.launch import CONF
 from otce.cli.overrides import prepare
+from otce.cli.settings import CONF
 from otce.config.study import StudyConfig
 from otce.errors import InputError
 
@@ -53,7 +53,7 @@ entry_points(group="console_scripts")["otce-train"].load()()
     done = python("-c", evaluate, "output_dir=ranked", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "ranked/ranking.csv")["source"][0] == "print"
-    assert len(list(tmp_path.glob("cache/*/sources/[!.]*/"))) == 4 + 1
+    assert len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 4 + 1
 
 
 def test_a_terminated_fit_does_not_look_successful(tmp_path):

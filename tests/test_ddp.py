@@ -21,7 +21,7 @@ def test_two_ranks_pretrain_as_one_does(tmp_path, write_domains):
         curve = pd.read_csv(next(tmp_path.glob(f"{devices}/logs/*/metrics.csv")))["loss/pretrain art"]
         found.append((otce.load_source(tmp_path / f"{devices}/sources/art").state_dict(), curve.tolist()))
     torch.testing.assert_close(*found, atol=2e-4, rtol=1e-3)
-    assert len(list(tmp_path.glob("cache/*/sources/[!.]*/"))) == 2
+    assert len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 2
 
 
 def test_the_metric_gathers_uneven_ranks(tmp_path):

@@ -9,13 +9,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from hydra import compose, initialize_config_dir
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 from test_study import TINY
 
-from otce.cli.launch import CONF, typed
+from otce.cli.callback import sweep_jobs
 from otce.cli.overrides import prepare
+from otce.cli.settings import CONF, keys_of, typed
+from otce.config.usage import require_used
 from otce.data.lists import parse_list
 
 ROOT = Path(__file__).parents[1]
@@ -43,9 +44,10 @@ def first_job(script, *arguments):
         module.main()
     job, schema, name, arguments = launched
     overrides = [word for word in prepare(arguments, schema, CONF, name) if word != "-m"]
-    jobs = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)[0]
+    jobs = sweep_jobs(OverridesParser.create().parse_overrides(overrides))
     assert len(jobs) == 1 or "-m" in arguments
     with initialize_config_dir(str(CONF), version_base="1.3"):
+        require_used(keys_of(overrides), (typed(compose(name, one), schema) for one in jobs))
         return typed(compose(name, jobs[0]), schema), job
 
 

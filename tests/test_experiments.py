@@ -9,9 +9,9 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.metrics import jaccard_score
-from test_study import configure, forbid
+from test_study import configure
 
-from otce.cli.launch import CONF, typed
+from otce.cli.settings import CONF, typed
 from otce.cli.train import train
 from otce.config.segmentation import SegmentationConfig
 from otce.config.study import DataConfig, StudyConfig
@@ -76,24 +76,24 @@ def test_the_files_carry_the_papers_protocol(experiment, setting, classes, shots
     assert (config.backbone.name, config.backbone.image_size, config.finetune.epochs) == ("resnet18.tv_in1k", None, 100)
 
 
-def test_finetuning_changes_the_accuracy_and_no_score(folder, monkeypatch):
+def test_finetuning_changes_the_accuracy_and_no_score(folder, spy):
     settings = [*SMALL, "source_domain=dslr", "finetune.learning_rate=0.02"]
     heads = CorrelationStudy(configure(folder, *settings, experiment="office31_fewshot")).run().transfers
-    forbid(monkeypatch, transfers, "differences")
+    spy.forbid(transfers.differences)
     tuned = CorrelationStudy(configure(folder, *settings, experiment="office31_fewshot_finetune")).run().transfers
     assert tuned["leep"].equals(heads["leep"])
     assert (tuned["log_likelihood"] != heads["log_likelihood"]).all()
     assert (tuned["accuracy"] * tuned["classes"]).mean() > 1.3
 
 
-def test_fusion_weighs_by_the_softmax_and_a_cold_one_gives_the_best_scored_source(folder, monkeypatch):
+def test_fusion_weighs_by_the_softmax_and_a_cold_one_gives_the_best_scored_source(folder, spy):
     settings = [*SMALL, "fusion.target=dslr", "fusion.tasks=4"]
     result = CorrelationStudy(configure(folder, *settings, experiment="office31_fusion")).run()
     rows = result.analyses["fusion"].query("method == 'otce_sum'")
     scores = result.transfers.query("target == 'dslr' and not auxiliary").pivot_table("otce", "task", "source")
     expected = 1 / (1 + np.exp((scores["webcam"] - scores["amazon"]) / 0.1))
     assert rows.set_index("task")["weight_amazon"].to_dict() == pytest.approx(expected.to_dict())
-    forbid(monkeypatch, fusion, "pretrain_source")
+    spy.forbid(fusion.pretrain_source)
     cold = CorrelationStudy(configure(folder, *settings, "fusion.temperature=1e-9", experiment="office31_fusion")).run()
     accuracy = cold.analyses["fusion"].pivot_table("accuracy", "task", "method")
     for merge in fusion.MERGES:
@@ -168,7 +168,7 @@ def write_frames(root, void=11):
     return root
 
 
-def test_the_segmentation_experiment_runs_and_then_trains_nothing(tmp_path, monkeypatch):
+def test_the_segmentation_experiment_runs_and_then_trains_nothing(tmp_path, spy):
     write_frames(tmp_path / "data")
     sizes = ["frame_height=32", "widths=[2,4]", "steps=30", "pixels=200", "draws=2", "frames=3"]
     settings = [f"output_dir={tmp_path}/out", *(f"segmentation.{one}" for one in sizes)]
@@ -179,7 +179,7 @@ def test_the_segmentation_experiment_runs_and_then_trains_nothing(tmp_path, monk
     assert rows["accuracy"].mean() > 0.6
     pooled = {(one["truth"], one["metric"]): one["pearson"] for one in summary["correlations"] if not one["target"]}
     assert pooled["mean_iou", "f_otce"] == pytest.approx(rows["mean_iou"].corr(-rows["task_difference"]))
-    forbid(monkeypatch, segmentation, "train_segmenter")
+    spy.forbid(segmentation.train_segmenter)
     pd.testing.assert_frame_equal(pd.read_csv(train(config) / "transfers.csv"), rows)
 
 

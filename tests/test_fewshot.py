@@ -12,8 +12,8 @@ from scipy import stats
 from test_transfer import images
 
 from otce.cli.finetune import finetune
-from otce.cli.launch import CONF, typed
 from otce.cli.overrides import prepare
+from otce.cli.settings import CONF, typed
 from otce.config.finetune import BenchmarkDataConfig, EpisodesConfig, FinetuneConfig
 from otce.config.recipe import PhaseConfig, RecipeConfig, StageConfig
 from otce.data.benchmarks import load_benchmark
@@ -21,9 +21,9 @@ from otce.data.episodes import Episodes
 from otce.errors import InputError
 from otce.models.preprocessing import Preprocessing
 from otce.report.fewshot import accuracy_tables
-from otce.studies import fewshot
 from otce.studies.fewshot import FewShotStudy
 from otce.training.fit import Fitter
+from otce.training.transfer import Transfer
 
 BENCHMARKS = ["mnist_omniglot", "caltech101_miniimagenet"]
 
@@ -116,44 +116,38 @@ def test_settings_that_would_mislead_are_refused(overrides, message):
         configure(*overrides.split())
 
 
-def test_a_run_that_stops_continues_and_ends_the_same(root, tmp_path, monkeypatch):
+def test_a_run_that_stops_continues_and_ends_the_same(root, tmp_path, spy):
     settings = ["backbones=[lenet]", "meta.backbone=lenet", "methods=[protonet,finetune,otce_finetune]"]
     whole = finetune(tiny("mnist_omniglot", root, tmp_path / "whole", *settings))
-    config, watched, calls = tiny("mnist_omniglot", root, tmp_path, *settings), fewshot.watched, []
+    config, calls = tiny("mnist_omniglot", root, tmp_path, *settings), []
 
-    def counted(*arguments):
+    def counted(_):
         calls.append(1)
         if len(calls) == 4:
             raise KeyboardInterrupt
-        return watched(*arguments)
 
-    monkeypatch.setattr(fewshot, "watched", counted)
+    spy.before(FewShotStudy._by_recipe, counted)
     with pytest.raises(KeyboardInterrupt):
         finetune(config)
     assert len(pd.read_csv(tmp_path / "out/episodes.csv")) == 3
     assert (finetune(config) / "episodes.csv").read_text() == (whole / "episodes.csv").read_text()
     assert len(calls) == 7
-    monkeypatch.setattr(Fitter, "fit_steps", None)
+    spy.forbid(Fitter.fit_steps)
     fewer = finetune(
         tiny("mnist_omniglot", root, tmp_path, *settings, "episodes.count=1", f"output_dir={tmp_path / 'b'}")
     )
     pd.testing.assert_frame_equal(pd.read_csv(fewer / "episodes.csv"), pd.read_csv(whole / "episodes.csv")[:3])
 
 
-def test_queries_never_reach_the_model(root, tmp_path, monkeypatch):
+def test_queries_never_reach_the_model(root, tmp_path, monkeypatch, spy):
     methods = "methods=[finetune,otce_published,control,otce_finetune]"
-    draw, watched, weights = Episodes.draw, fewshot.watched, []
-
-    def recorded(*arguments):
-        model, looks = watched(*arguments)
-        weights[-1].append(model.state_dict())
-        return model, looks
+    draw, weights = Episodes.draw, []
 
     def other_queries(self, number):
         episode = draw(self, number)
         return episode._replace(query=replace(episode.query, pixels=255 - episode.query.pixels, key="other"))
 
-    monkeypatch.setattr(fewshot, "watched", recorded)
+    spy.after(Transfer.finetune, lambda model: len(model.classes) == 3 and weights[-1].append(model.state_dict()))
     for drawing in (draw, other_queries):
         weights.append([])
         monkeypatch.setattr(Episodes, "draw", drawing)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -71,22 +72,29 @@ def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
     assert summary["used_otce"]
 
 
-def test_test_images_change_no_weight_and_train_nothing_again(work, monkeypatch):
+def test_test_images_change_no_weight_and_train_nothing_again(work, spy):
     out, _ = run(work)
     for path in pd.read_csv(out / "predictions.csv")["path"]:
         ImageOps.invert(Image.open(work / "target" / path)).save(work / "target" / path)
     with pytest.raises(InputError, match="another run"):
         run(work)
-    with monkeypatch.context() as patch:
-        patch.setattr(Fitter, "fit_steps", None)
-        run(work, out="cached")
+    fits = spy.calls(Fitter.fit_steps)
+    run(work, out="cached")
+    assert not fits
     fresh, _ = run(work, f"cache_dir={work / 'empty'}", out="fresh")
     torch.testing.assert_close(*(otce.load_source(one / "model").state_dict() for one in (out, fresh)), atol=0, rtol=0)
 
 
-def test_held_out_images_never_serve_as_source_images(work):
-    _, summary = run(work, f"source_images={work / 'target'}")
-    assert "Left out 15 source images" in summary["notes"][0]
+def test_no_source_image_is_held_out(work):
+    tested = pd.read_csv(run(work, out="first")[0] / "predictions.csv")["path"].tolist()
+    for number, path in enumerate(tested[:4]):
+        shutil.copy(work / "target" / path, work / f"old/class_0/copy_{number}.png")
+    out, summary = run(work, f"source_images={work / 'old'}")
+    assert pd.read_csv(out / "predictions.csv")["path"].tolist() == tested[4:]
+    assert "Left out 4 held-out images that the source was trained on" in summary["notes"][0]
+    assert len(otce.load_source(out / "model").seen) == 21 + 6 + 36 + 4
+    with pytest.raises(InputError, match="trained on all the validation or test images"):
+        run(work, f"source_images={work / 'target'}", out="same")
 
 
 def test_names_stay_text(work):
@@ -159,11 +167,10 @@ def test_bad_input_is_refused_before_any_output(overrides, message, work):
     assert not (work / "out").exists()
 
 
-def test_a_model_is_never_tested_on_images_that_trained_its_source(work):
+def test_a_model_is_never_tested_on_images_that_trained_or_chose_its_source(work):
     first, _ = run(work, out="first")
-    trained = {
-        sample.path for sample in flatten(load_target(work / "target", SplitConfig(), 0, set(), Cache(work)).train)[0]
-    }
+    target = load_target(work / "target", SplitConfig(), 0, set(), Cache(work))
+    trained = {sample.path for part in (target.train, target.validation) for sample in flatten(part)[0]}
     out, summary = run(work, f"source={first / 'model'}", "seed=1")
     assert not {work / "target" / path for path in pd.read_csv(out / "predictions.csv")["path"]} & trained
     assert "that the source was trained on" in summary["notes"][0]
@@ -179,3 +186,29 @@ def test_bolder_attempts_go_on_while_the_validation_images_gain(work):
         assert len(merits) == min(best + 2, 10 if number else 3)
         assert summary["recipe"]["finetune"]["learning_rate"] == summary["attempts"][best]["learning_rate"]
     assert len(run(work, "method=finetune")[1]["attempts"]) == 1
+
+
+def test_a_rerun_keeps_what_the_user_added_or_edited(work):
+    out, _ = run(work)
+    (out / "model/model.onnx").write_text("mine")
+    (out / "report.html").write_text("my remarks")
+    run(work)
+    assert (out / "model/model.onnx").read_text() == "mine"
+    assert [path.read_text() for path in out.glob("report.edited-*.html")] == ["my remarks"]
+    assert "Test accuracy" in (out / "report.html").read_text()
+    run(work)
+    assert len(list(out.rglob("*.edited-*"))) == 1
+
+
+@pytest.mark.parametrize("error", [otce.ConvergenceError, MemoryError, KeyboardInterrupt])
+def test_no_diagnostic_loses_a_trained_model(error, work, spy):
+    def fail(_):
+        raise error
+
+    spy.before(otce.f_otce, fail)
+    with suppress(KeyboardInterrupt):
+        assert run(work, "method=finetune")[1]["probes"] == {}
+    assert len(otce.load_source(work / "out/model").predict([work / "target/class_0/0.png"])) == 1
+    spy.before(otce.f_otce, id)
+    spy.forbid(Fitter.fit_steps)
+    assert list(run(work, "method=finetune")[1]["probes"]) == ["before", "after_finetune"]

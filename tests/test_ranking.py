@@ -16,18 +16,18 @@ from problems import oracle_differences
 from safetensors.torch import save_file
 from test_commands import ROOT, python
 from test_study import configure as configure_study
-from test_study import forbid
 from torch import nn
 
 import otce
 from otce.cli.evaluate import evaluate
-from otce.cli.launch import CONF, typed
 from otce.cli.overrides import prepare
+from otce.cli.settings import CONF, typed
 from otce.cli.train import train
 from otce.config.evaluate import EvaluateConfig
 from otce.errors import IncompleteError
 from otce.models import features
 from otce.studies import candidate_scores
+from otce.studies.plugins import Metric
 
 PREDICTED = "predicted_accuracy"
 
@@ -244,19 +244,17 @@ def test_images_that_trained_a_source_do_not_vouch_for_it(work):
         otce.rank("old", [otce.Candidate(Net(), images="old", image_size=16)])
 
 
-def test_a_second_run_computes_only_what_is_new(work, monkeypatch):
+def test_a_second_run_computes_only_what_is_new(work, monkeypatch, spy):
     # For a GPU, other processes would read the images.
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     first = otce.rank("target", [Net()], image_size=16)
-    read, reader = [], features.read_image
-    monkeypatch.setattr(features, "read_image", lambda path: read.append(path) or reader(path))
+    read = spy.calls(features._Images.__getitem__)
     assert len(otce.rank("target", [Net(), Net(seed=1)], image_size=16)) == 2
     assert len(read) == 56
     Image.new("RGB", (16, 16), "red").save("target/class_0/0.png")
     assert otce.rank("target", [Net()], image_size=16)["logme"][0] != first["logme"][0]
     assert len(read) == 57
-    forbid(monkeypatch, candidate_scores, "run_probe")
-    forbid(monkeypatch, candidate_scores, "MetricInputs")
+    spy.forbid(candidate_scores.run_probe, Metric.score_if_defined)
     otce.rank("target", [Net()], image_size=16)
 
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from problems import oracle_differences
 
 import otce
-from otce.cli.launch import CONF, typed
+from otce.cli.settings import CONF, typed
 from otce.cli.train import train
 from otce.config.study import StudyConfig
 from otce.data.samples import flatten
@@ -19,7 +19,6 @@ from otce.models import features
 from otce.studies import sources, transfers
 from otce.studies.analysis import analyse
 from otce.studies.correlation import CorrelationStudy
-from otce.studies.plugins import load_metrics
 
 TINY = [
     "tasks.count=8",
@@ -42,10 +41,6 @@ def configure(folder, *overrides, experiment="folder"):
 
 def run(folder, *overrides):
     return CorrelationStudy(configure(folder, *overrides)).run().transfers
-
-
-def forbid(monkeypatch, module, name):
-    monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail(f"{name} ran"))
 
 
 @pytest.fixture(scope="module")
@@ -101,32 +96,26 @@ def test_every_source_gets_the_same_tasks(first_run):
     assert (table.groupby(["target", "task"])[["classes", "auxiliary", "test_samples"]].nunique() == 1).all(axis=None)
 
 
-def test_each_image_passes_through_each_source_once(tmp_path, write_domains, monkeypatch):
+def test_each_image_passes_through_each_source_once(tmp_path, write_domains, spy):
     write_domains(tmp_path / "data")
-    seen, read = [], features.read_image
-    monkeypatch.setattr(features, "read_image", lambda path: seen.append(path) or read(path))
+    seen = []
+    spy.before(features._Images.__getitem__, lambda given: seen.append(given["self"].samples[given["index"]].path))
     run(tmp_path, "source_domain=art")
     assert len(seen) == len(set(seen)) == 3 * 10 + 6 * 10
 
 
-def test_a_new_metric_trains_nothing(finished, monkeypatch):
+def test_a_new_metric_trains_nothing(finished, spy):
     folder, before = finished
-    for module, name in [
-        (sources, "pretrain_source"),
-        (features, "embed"),
-        (transfers, "retrain_heads"),
-        (transfers, "differences"),
-    ]:
-        forbid(monkeypatch, module, name)
+    spy.forbid(sources.pretrain_source, features.embed, transfers.retrain_heads, transfers.differences)
     after = run(folder, "+metrics.count=test_study.class_count", "+metrics.rows=test_study.source_count")
     pd.testing.assert_frame_equal(after[before.columns], before)
     assert (after["count"] == after["classes"]).all()
     assert (after["rows"] == after["source_samples"]).all()
 
 
-def test_a_new_epsilon_only_solves_again(finished, monkeypatch):
+def test_a_new_epsilon_only_solves_again(finished, spy):
     folder, before = finished
-    forbid(monkeypatch, transfers, "retrain_heads")
+    spy.forbid(transfers.retrain_heads)
     after = run(folder, "solver.epsilon=5")
     assert after["accuracy"].equals(before["accuracy"])
     assert (after["f_otce"] < before["f_otce"]).all()
@@ -217,19 +206,6 @@ def test_names_stay_text(tmp_path, write_domains):
     assert "fixed weights" in page
     assert "'=1+1" in set(pd.read_csv(out / "transfers.csv")["source"])
     assert r"\$x\textasciicircum{}\$ \& co" in (out / "tables/pearson.tex").read_text()
-
-
-@pytest.mark.parametrize("module", ["lone", "helpers.inner"])
-def test_editing_a_metrics_helper_changes_its_key(module, tmp_path, monkeypatch):
-    (tmp_path / "helpers/deep").mkdir(parents=True)
-    (tmp_path / "helpers/deep/sign.py").write_text("SIGN = 1")
-    (tmp_path / f"{module.replace('.', '/')}.py").write_text(
-        "from helpers.deep.sign import SIGN\nscore = lambda _: SIGN"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    before = load_metrics({"mine": f"{module}.score"})[0].key
-    (tmp_path / "helpers/deep/sign.py").write_text("SIGN = -1")
-    assert load_metrics({"mine": f"{module}.score"})[0].key != before
 
 
 def test_a_diverged_head_is_named(finished):

@@ -131,7 +131,7 @@ def test_stored_work_records_what_made_it(tmp_path, write_domains):
     write_domains(tmp_path / "data")
     out = train(configure(tmp_path, "source_domain=art", f"output_dir={tmp_path}/out", "seed=7"))
     stamp, card = (json.loads((out / name).read_text()) for name in ("run.json", "sources/art/source.json"))
-    features = json.loads(next(tmp_path.glob("cache/*/features/*/*/.stamp.json")).read_text())["value"]
+    features = json.loads(next(tmp_path.glob("cache/*/features/*/*/*/.stamp.json")).read_text())["value"]
     assert stamp["config"]["seed"] == 7
     assert card["provenance"]["pretrain"] == stamp["config"]["pretrain"]
     assert stamp["versions"] == card["versions"] == features["versions"]

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
 
-from otce.cli.job import running
+from otce.cli.job import output_folder, running
 from otce.cli.launch import launch
 from otce.config.evaluate import EvaluateConfig
-from otce.errors import IncompleteError, listing
+from otce.errors import IncompleteError, InputError, listing
 from otce.store.identity import run_identity
+from otce.store.keys import digest
 lazy from otce.cli.merge import merge
 lazy from otce.report.ranking import EXPORTS, export_ranking, ranking_rows, remarks
 lazy from otce.report.text import as_text
@@ -34,12 +35,17 @@ def _rank(config: EvaluateConfig) -> Path:
             "No target is given, so this ranks three small sources for rendered letters. --help says how to rank yours."
         )
     ranking = Ranking(target, sources, config)
+    # Once a failed candidate is repaired, the same command may replace what it wrote.
+    unfinished = run_identity(config, ranking.code, ranking.target and ranking.target.key, list(ranking.candidates))
+    try:
+        output_folder(config, unfinished, EXPORTS, ranking).check()
+    except InputError:
+        # It may hold this very ranking, which only the candidates themselves can tell.
+        output_folder(config, digest(unfinished, ranking.candidate_keys()), EXPORTS, ranking).check()
     result = ranking.run()
     print(f"\n{as_text(ranking_rows(result, config.balanced))}\n", *remarks(result, config.balanced), sep="\n")
-    # Once a failed candidate is repaired, the same command may replace what it wrote.
-    unfinished = run_identity(config, ranking.target and ranking.target.key, list(ranking.candidates))
-    identity = unfinished if result.failures else run_identity(config, unfinished, [one.key for one in result.scores])
-    with running(config, identity, EXPORTS, unfinished) as job, job.writing() as folder:
+    identity = unfinished if result.failures else digest(unfinished, {one.name: one.key for one in result.scores})
+    with running(config, identity, EXPORTS, ranking, unfinished) as job, job.writing() as folder:
         export_ranking(result, config, folder)
     if result.failures:
         raise IncompleteError(f"the others are ranked, but these failed:{listing(result.failures)}")

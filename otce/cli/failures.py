@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from subprocess import CalledProcessError
 
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
@@ -23,6 +24,10 @@ def _message(error: BaseException) -> str | None:
         return f"out of memory: lower a batch_size or the image_size ({str(error).strip()[:200]})"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"the disk is full at {error.filename}: make room, and the same command continues"
+    if type(error).__module__.startswith("submitit") and isinstance(refusal := error.__cause__, CalledProcessError):
+        return f"{refusal.cmd[0]} refused the jobs, so none has started: {refusal.stderr}"
+    if isinstance(error, RuntimeError) and 'Could not detect "srun"' in str(error):
+        return "this machine has no Slurm (srun is not found): submit from a cluster's login node"
     if isinstance(error, BrokenExecutor) or type(error).__module__.startswith("submitit"):
         cause = str(error).strip().splitlines()[0]
         return f"a job was killed, perhaps for its memory or time; the same command continues the sweep ({cause})"

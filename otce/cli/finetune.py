@@ -1,6 +1,5 @@
 """`otce-finetune`: transfer to a target, with or without OTCE."""
 
-import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +10,10 @@ from hydra.core.config_store import ConfigStore
 from otce.cli.job import running
 from otce.cli.launch import launch
 from otce.cli.overrides import with_experiment
-from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
-from otce.errors import InputError
+from otce.config.finetune import FinetuneConfig
 from otce.store.parts import Part
 lazy from otce.cli.parts import KINDS, export_part, export_rows, print_tables
-lazy from otce.report.finetuned import EXPORTS, export_finetuned
+lazy from otce.report.finetuned import EXPORTS, export_finetuned, export_model
 lazy from otce.studies.fewshot import FewShotStudy
 lazy from otce.studies.finetuning import Finetuning
 
@@ -27,7 +25,6 @@ class _Composed(FinetuneConfig):
 
 
 ConfigStore.instance().store("finetune_schema", _Composed)
-_SHIPPED_RECIPES = ("finetune", "otce_published", "retrain_head", TUNED, CONTROL)
 
 
 def finetune(config: FinetuneConfig) -> Path:
@@ -37,7 +34,7 @@ def finetune(config: FinetuneConfig) -> Path:
 
 def _benchmark(config: FinetuneConfig) -> Path:
     study = FewShotStudy(config)
-    with running(config, study.identity, KINDS["fewshot"].exports) as job:
+    with running(config, study.identity, KINDS["fewshot"].exports, study) as job:
 
         def save(partial: Part) -> None:
             with job.writing() as folder:
@@ -51,10 +48,13 @@ def _benchmark(config: FinetuneConfig) -> Path:
 
 def _own_folder(config: FinetuneConfig) -> Path:
     study = Finetuning(config)
-    with running(config, study.identity, EXPORTS) as job:
+    with running(config, study.identity, EXPORTS, study) as job:
         result = study.run(job.logger)
         with job.writing() as folder:
-            summary = export_finetuned(result, folder)
+            export_model(result, folder)
+        looks = study.looks(result)
+        with job.writing() as folder:
+            summary = export_finetuned(result, looks, folder)
         low, high = summary["test_accuracy_interval"]
         print(
             f"\nTest accuracy: {summary['test_accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}) "
@@ -65,12 +65,4 @@ def _own_folder(config: FinetuneConfig) -> Path:
 
 def main() -> None:
     arguments = with_experiment(sys.argv[1:], {"source", "source_images", "target"}, "own_images")
-    edited = {found[1] for argument in arguments if (found := re.match(r"\+*recipes\.([\w-]+)", argument))}
-
-    def job(config: FinetuneConfig) -> None:
-        # A misspelt name would otherwise make a new recipe, and change nothing.
-        if unused := edited - {*_SHIPPED_RECIPES, config.method, *config.methods}:
-            raise InputError(f"neither method nor methods names the recipe {min(unused)}: is it misspelt?")
-        finetune(config)
-
-    launch(job, FinetuneConfig, "finetune", arguments)
+    launch(finetune, FinetuneConfig, "finetune", arguments)

@@ -4,38 +4,50 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Protocol
 
-lazy from lightning.pytorch.loggers import Logger
-
-from otce.cli.sweep import job_overrides, sweep_folder
+from otce.cli.sweep import job_folder, job_overrides, sweep_folder
 from otce.config.evaluate import EvaluateConfig
-from otce.config.finetune import FinetuneConfig
 from otce.config.run import LoggerConfig
-from otce.config.study import StudyConfig
+from otce.config.usage import Config
+from otce.store.cache import Cache
+from otce.store.code import Code
 from otce.store.files import user_path
 from otce.store.identity import without_paths
 from otce.store.output import OutputFolder
 lazy from otce.report.curves import CurveLogger
 lazy from otce.report.tracking import Tracker, tracking
 
-Config = StudyConfig | FinetuneConfig | EvaluateConfig
+# As an alias, because a dataclass would import Lightning in order to read its field.
+type _CurveLogger = CurveLogger
+
+
+class Work(Protocol):
+    """A study, a finetuning or a ranking."""
+
+    cache: Cache
+    code: Code
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
     output: OutputFolder
-    logger: Logger | None
+    logger: _CurveLogger | None
 
-    def writing(self) -> AbstractContextManager[Path]:
-        return self.output.writing(asdict(self.config), job_overrides())
+    def writing(self, afresh: bool = False) -> AbstractContextManager[Path]:
+        return self.output.writing(asdict(self.config), job_overrides(), afresh)
 
 
-def _folder(config: Config, identity: str) -> Path:
-    sweep, own = sweep_folder(), f"{config.name}-{identity[:8]}"
-    if config.output_dir:
-        return user_path(config.output_dir) / own if sweep else user_path(config.output_dir)
-    return (sweep or Path("outputs")) / own
+def output_folder(
+    config: Config, identity: str, exports: Sequence[str], work: Work | None, replaces: str | None = None
+) -> OutputFolder:
+    given = user_path(config.output_dir) if config.output_dir else None
+    if sweep := sweep_folder():
+        path = job_folder(given or sweep, config.name, identity)
+    else:
+        path = given or Path("outputs", f"{config.name}-{identity[:8]}")
+    return OutputFolder(path, identity, exports, work.code.key if work else "", replaces)
 
 
 def tracked(
@@ -47,10 +59,13 @@ def tracked(
 
 
 @contextmanager
-def running(config: Config, identity: str, exports: Sequence[str], replaces: str | None = None) -> Iterator[Job]:
+def running(
+    config: Config, identity: str, exports: Sequence[str], work: Work | None, replaces: str | None = None
+) -> Iterator[Job]:
     """The output folder is checked now, before any long work. What the job exports also goes to any W&B run."""
-    output = OutputFolder(_folder(config, identity), identity, exports, replaces)
+    output = output_folder(config, identity, exports, work, replaces)
     output.check()
+    output.path.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         tracker = stack.enter_context(tracked(config.logger, config, output.path, identity, sweep_folder()))
         logger = None
@@ -60,5 +75,7 @@ def running(config: Config, identity: str, exports: Sequence[str], replaces: str
         yield Job(config, output, logger)
         if tracker:
             tracker.publish(output.path)
+    for line in work.cache.ledger.lines() if work else ():
+        print(line)
     if (report := output.path / "report.html").exists():
         print(f"Report: {report}")

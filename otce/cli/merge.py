@@ -1,6 +1,5 @@
 """`otce-evaluate runs=...`: merges a sweep's jobs into the tables that single runs give."""
 
-import itertools
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,14 +8,14 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from otce.cli.job import running, tracked
-from otce.cli.launch import typed
 from otce.cli.parts import KINDS, export_part, print_tables
+from otce.cli.settings import typed
 from otce.config.evaluate import EvaluateConfig
 from otce.config.run import LoggerConfig
 from otce.errors import IncompleteError, InputError, listing
 from otce.report.merged import Setting, export_overview, mark_missing
 from otce.report.text import as_text
-from otce.store.files import read_json, remove, user_path
+from otce.store.files import read_json, user_path
 from otce.store.keys import digest
 from otce.store.output import SUMMARY
 from otce.store.parts import Part, merged, retrained
@@ -62,8 +61,7 @@ def merge(config: EvaluateConfig) -> Path:
     # Each merged study gets a W&B run of its own, with its own settings.
     export = partial(_export, config.logger, root)
     config = replace(config, name="merged", output_dir=config.output_dir or str(root / "merged"), logger=LoggerConfig())
-    with running(config, identity, _EXPORTS) as job, job.writing() as folder:
-        _clear(folder)
+    with running(config, identity, _EXPORTS, None) as job, job.writing(afresh=True) as folder:
         if len(studies) == len(sharded) == 1:
             export(studies[0], folder, show=True)
             mark_missing(folder, missing)
@@ -94,13 +92,6 @@ def _studies(runs: list[Run]) -> list[_Study]:
     return [_Study(label, identity, own) for label, (identity, own) in zip(labels, jobs.items(), strict=True)]
 
 
-def _clear(folder: Path) -> None:
-    """Only an earlier merge's exports: a setting's folder may also hold an offline W&B run that is not yet uploaded."""
-    for place, name in itertools.product((folder, *folder.glob("settings/*")), _EXPORTS):
-        if name != "settings":
-            remove(place / name)
-
-
 def _gaps(study: _Study) -> list[str]:
     """The shards that a source lacks, however its jobs were started."""
     part, shards = merged(study.parts), max(job.config["shards"] for job in study.jobs)
@@ -119,7 +110,7 @@ def _export(logger: LoggerConfig, root: Path, study: _Study, folder: Path, show:
     whole = part.completed().measured
     if absent := [unit for unit in part.plan if unit not in whole]:
         note = f"These sources have not run, or not in full, and are left out: {', '.join(absent)}."
-        part = replace(part, details=part.details | {"notes": [*part.details.get("notes", []), note]})
+        part = replace(part, details=part.details | {"notes": [*part.notes, note]})
         print(note if show else f"{folder.name}: {note}")
     config: Any = typed(OmegaConf.create(study.jobs[0].whole_config), KINDS[part.kind].schema)
     sources = {unit: saved for job in study.jobs for unit in whole if (saved := job.folder / "sources" / unit).is_dir()}

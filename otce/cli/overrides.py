@@ -54,6 +54,23 @@ def _filled_in(known: str, key: str) -> str:
     )
 
 
+def _hint(key: str, schema_keys: Sequence[str], groups: Sequence[str]) -> str:
+    """Names only real settings. A mapping such as `metrics` takes any name, so it must be close to what was typed."""
+    section, _, name = key.rpartition(".")
+    fixed = [known for known in schema_keys if _ANY not in known]
+    keys = [_filled_in(known, key) for known in schema_keys]
+    siblings = [known.rpartition(".")[2] for known in keys if section and known.rpartition(".")[0] == section]
+    if siblings:
+        close = [f"{section}.{one}" for one in difflib.get_close_matches(name, siblings, 1)]
+    else:
+        mappings = difflib.get_close_matches(key.split(".")[0], {known.split(".")[0] for known in fixed}, 1, 0.8)
+        real = [known for known in keys if known in fixed or (known.split(".")[0] in mappings and _ANY not in known)]
+        close = difflib.get_close_matches(key, [*real, *groups], 1, 0.75)
+    if close := close or [known for known in fixed if known.endswith(f".{name}")]:
+        return f"did you mean {' or '.join(close)}?"
+    return f"{section} has {', '.join(siblings)}" if siblings else "--help lists them"
+
+
 def with_experiment(arguments: Sequence[str], triggers: set[str], experiment: str) -> list[str]:
     """Chooses `experiment` if the arguments set one of the `triggers` and choose none themselves."""
     keys = [found[2] if (found := OVERRIDE.fullmatch(argument)) else None for argument in arguments]
@@ -80,11 +97,7 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
                     _require_own_experiments(value.split(","), conf, command)
                 argument = f"{key}={value}"
             elif key not in keys:
-                close = difflib.get_close_matches(key, [*keys, *groups], 1) or [
-                    known for known in keys if known.endswith(f".{key}")
-                ]
-                hint = f"did you mean {' or '.join(close)}?" if close else "--help lists them"
-                raise InputError(f"there is no setting {key}; {hint}")
+                raise InputError(f"there is no setting {key}; {_hint(key, schema_keys, groups)}")
             elif key in _TEXT_KEYS:
                 argument = f"{key}={as_text(value, is_sweep(arguments))}"
             elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):

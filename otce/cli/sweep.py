@@ -1,23 +1,22 @@
 """A sweep's folder and its jobs."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig
 
 from otce.cli.grammar import OVERRIDE, as_text, is_sweep
+from otce.cli.settings import keys_of
 from otce.store.files import user_path
 from otce.store.identity import PLACE_KEYS
 from otce.store.keys import digest
-from otce.store.plan import add_to_plan
+
+# The environment variable by which a job knows the keys that its sweep varies.
+SWEPT_KEYS = "OTCE_SWEPT_KEYS"
 
 
 def with_sweep_folder(arguments: Sequence[str], command: str) -> list[str]:
@@ -45,12 +44,15 @@ def job_overrides() -> list[str]:
     return list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
 
 
-class PlanRecorder(Callback):
-    """Notes a sweep's jobs before they start, so that a merge can name those that never finish."""
+def varied_settings() -> list[str]:
+    """The job's overrides of the keys that its sweep varies, such as `seed=1`."""
+    swept, overrides = os.environ.get(SWEPT_KEYS, "").split(), job_overrides()
+    return [one.lstrip("+") for one, key in zip(overrides, keys_of(overrides), strict=True) if key in swept]
 
-    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        arguments = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
-        parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-        overrides = parser.parse_overrides([*arguments, *config.hydra.overrides.task])
-        if all(one.is_discrete_sweep() for one in overrides if one.is_sweep_override()):
-            add_to_plan(Path(config.hydra.sweep.dir), BasicSweeper.split_arguments(overrides, None)[0])
+
+def job_folder(sweep: Path, name: str, identity: str) -> Path:
+    """Named by what varies. A job keeps its folder when the sweep is run again over other keys."""
+    pairs = (one.partition("=")[::2] for one in varied_settings() if not one.startswith("experiment="))
+    varied = "+".join(f"{key}={re.sub(r'[^\w.-]+', '_', value).strip('_')[-30:]}" for key, value in pairs)
+    own = "-".join(filter(None, (name, varied[:100].replace("/", "_"), identity[:8])))
+    return next(sweep.glob(f"{name}*-{identity[:8]}"), sweep / own)

@@ -24,7 +24,7 @@ def train(config: StudyConfig) -> Path:
         return _own_source(config)
     study = SegmentationStudy(config) if config.segmentation else CorrelationStudy(config)
     kind = KINDS["segmentation" if config.segmentation else "correlation"]
-    with running(config, study.identity, kind.exports) as job:
+    with running(config, study.identity, kind.exports, study) as job:
         part, source_folders = study.measure(job.logger)
         with study.stopwatch.stage("report"), job.writing() as folder:
             print_tables(config, export_part(config, part, source_folders, folder), folder)
@@ -34,7 +34,7 @@ def train(config: StudyConfig) -> Path:
 
 def _own_source(config: StudyConfig) -> Path:
     study = OwnSource(config)
-    with running(config, study.identity, EXPORTS) as job:
+    with running(config, study.identity, EXPORTS, study) as job:
         result = study.run(job.logger)
         with job.writing() as folder:
             saved = export_own_source(result, folder)

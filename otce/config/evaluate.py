@@ -7,7 +7,7 @@ from typing import Any
 
 from otce.config.checks import require, require_at_least, require_choice, require_image_size, require_run_name
 from otce.config.columns import require_metric_names
-from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig
+from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig, require_stages
 from otce.config.solver import SolverConfig
 from otce.config.study import PretrainConfig
 from otce.errors import InputError
@@ -78,8 +78,10 @@ class RankConfig:
     metrics: dict[str, str | None] = field(default_factory=dict)
     solver: SolverConfig = field(default_factory=SolverConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    recompute: list[str] = field(default_factory=list)  # stages whose cached results are not to be used
 
     def __post_init__(self) -> None:
+        require_stages(self.recompute)
         require_metric_names(self.metrics)
         self.metrics = {name: f"otce.metrics.plugin.{name}" for name in _METRICS} | self.metrics
         require_choice(

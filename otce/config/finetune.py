@@ -13,7 +13,7 @@ from otce.config.checks import (
     require_shard,
 )
 from otce.config.recipe import PhaseConfig, RecipeConfig
-from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig
+from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig, require_stages
 from otce.errors import InputError
 
 META_LEARNERS = ("maml", "matchingnet", "protonet", "relationnet")
@@ -97,6 +97,8 @@ class FinetuneConfig:
     seed: int = 0
     output_dir: str | None = None
     cache_dir: str = CACHE_DIR
+    recompute: list[str] = field(default_factory=list)  # stages whose cached results are not to be used
+    keep_sources: bool = False  # use cached sources that earlier code trained
     image_size: int | None = None
     recipes: dict[str, RecipeConfig] = field(default_factory=dict)
 
@@ -127,6 +129,7 @@ class FinetuneConfig:
 
     def __post_init__(self) -> None:
         require_run_name("name", self.name)
+        require_stages(self.recompute, self.keep_sources)
         require(self.trainer.devices == 1, "trainer.devices", "1 for finetuning", self.trainer.devices)
         require_at_least("bolder_attempts", self.bolder_attempts, 0)
         require_shard(self.shard, self.shards, self.episodes.count if self.is_benchmark else 1)

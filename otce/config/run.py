@@ -1,10 +1,28 @@
 """The settings that every command has: where it runs, how it logs, and its budget."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otce.config.checks import require_at_least, require_choice
+from otce.config.checks import require, require_at_least, require_choice
 
 CACHE_DIR = "~/.cache/otce"
+# The cache's stages, each with those whose results it reads without being keyed by them.
+STAGES = frozendict(
+    images=(),
+    sources=(),
+    features=(),
+    transport=("features",),
+    prediction=("features",),
+    scores=("features", "transport"),
+    heads=("features",),
+    finetuning=(),
+)
+
+
+def require_stages(recompute: Sequence[str], keep_sources: bool = False) -> None:
+    for stage in recompute:
+        require_choice("each of recompute", stage, STAGES)
+    require(not (keep_sources and "sources" in recompute), "keep_sources", "false if sources are recomputed", True)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from otce.config.checks import (
 )
 from otce.config.columns import require_metric_names
 from otce.config.recipe import PhaseConfig
-from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig
+from otce.config.run import CACHE_DIR, BudgetConfig, LoggerConfig, TrainerConfig, require_stages
 from otce.config.segmentation import SegmentationConfig
 from otce.config.solver import SolverConfig
 
@@ -158,6 +158,8 @@ class StudyConfig:
     only_pretrain: bool = False
     output_dir: str | None = None
     cache_dir: str = CACHE_DIR
+    recompute: list[str] = field(default_factory=list)  # stages whose cached results are not to be used
+    keep_sources: bool = False  # use cached sources that earlier code trained
     data: DataConfig = field(default_factory=DataConfig)
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)
@@ -182,6 +184,7 @@ class StudyConfig:
 
     def __post_init__(self) -> None:
         require_run_name("name", self.name)
+        require_stages(self.recompute, self.keep_sources)
         require_metric_names(self.metrics)
         require_shard(self.shard, self.shards, self.tasks.count)
         whole = self.only_pretrain or self.segmentation or "fusion" in self.analyses

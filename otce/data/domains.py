@@ -40,6 +40,21 @@ class Domain:
         train, test = ({name: side[name][:most_images] for name in classes} for side in (self.train, self.test))
         return Domain(self.name, {name: group[:shots] for name, group in train.items()}, test, self.notes)
 
+    def tested_without(self, seen: set[str], reason: str) -> Domain:
+        """Without the test images that are `seen`, and the classes that then lack a side. The notes say so."""
+        name, test, notes = self.name, unseen(self.test, seen), list(self.notes)
+        if count := image_count(self.test) - image_count(test):
+            notes.append(f"{name}: left out {count} test images that {reason}.")
+        classes = [label for label in self.train if self.train[label] and test.get(label)]
+        if left_out := sorted({*self.train, *test} - {*classes}):
+            notes.append(f"{name}: left out classes that lack a training or a test image: {', '.join(left_out)}.")
+        if len(classes) < 2:
+            raise InputError(
+                f"domain {name} needs at least two classes with two different images each, and has {len(classes)}"
+                + f" without the {count} test images that {reason}" * bool(count)
+            )
+        return Domain(name, self.train, test, notes).subset(classes)
+
     def split_again(self, test_fraction: float, seed: int) -> Domain:
         def order(sample: Sample) -> str:
             return digest(seed, plain(sample.path.parent.name), plain(sample.path.stem))
@@ -77,15 +92,5 @@ def _split(name: str, files: DomainFiles, fingerprints: dict[Path, str], test_fr
     if files.test is None:
         train, test = draw_split(train, test_fraction)
     else:
-        given = shuffled(files.test, fingerprints, seed)
-        test = unseen(given, fingerprints_of(train))
-        if copies := image_count(given) - image_count(test):
-            notes.append(f"{name}: left out {copies} test images that are copies of training images.")
-    classes = [label for label in train if train[label] and test.get(label)]
-    if left_out := sorted({*train, *test} - {*classes}):
-        notes.append(f"{name}: left out classes that lack a training or a test image: {', '.join(left_out)}.")
-    if len(classes) < 2:
-        raise InputError(
-            f"domain {name} needs at least two classes with two different images each, and has {len(classes)}"
-        )
-    return Domain(name, train, test, notes).subset(classes)
+        test = shuffled(files.test, fingerprints, seed)
+    return Domain(name, train, test, notes).tested_without(fingerprints_of(train), "are copies of training images")

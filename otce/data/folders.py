@@ -9,7 +9,7 @@ from otce.data.images import IMAGE_SUFFIXES
 from otce.data.lists import read_list
 from otce.data.names import SPLIT_NAMES, TEST, TRAIN, VALIDATION, match, plain
 from otce.errors import InputError
-from otce.store.output import holds_results
+from otce.store.output import holds_our_images
 
 SPLIT_LISTS = ("train", "test")
 
@@ -28,19 +28,23 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
+def _may_hold_data(folder: Path) -> bool:
+    return not _is_litter(folder.name) and not holds_our_images(folder)
+
+
 def _images_under(folder: Path) -> list[Path]:
     def fail(error: OSError) -> None:
         raise error
 
     found = []
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if not _is_litter(name)]
+        folders[:] = [name for name in folders if _may_hold_data(Path(parent, name))]
         found += [Path(parent, name) for name in names if not _is_litter(name)]
     return sorted(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_litter(path.name))
+    return sorted(path for path in folder.iterdir() if path.is_dir() and _may_hold_data(path))
 
 
 def classes_in(folder: Path) -> ClassFiles:
@@ -141,7 +145,7 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
     """The domains under `root`: those wanted, or every folder that holds class folders of images."""
     if not root.is_dir():
         raise InputError(f"data.root {root} is not a folder")
-    folders = {folder.name: folder for folder in _subfolders(root) if not holds_results(folder)}
+    folders = {folder.name: folder for folder in _subfolders(root)}
     if wanted is not None:
         matches = {name: match(name, folders) for name in wanted}
         missing = [name for name, found in matches.items() if found is None]

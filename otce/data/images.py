@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from otce.progress import progress
 from otce.store.cache import Cache
+from otce.store.ledger import NEW
 
 # HEIC is listed so that such photos are reported as unreadable, and not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -63,7 +64,7 @@ def as_viewed(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _fingerprint(path: Path) -> str | Exception:
+def _fingerprint_file(path: Path) -> str | Exception:
     try:
         image = read_image(path)
     except Image.DecompressionBombError:
@@ -72,6 +73,11 @@ def _fingerprint(path: Path) -> str | Exception:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds.
         return error
+    return fingerprint(image)
+
+
+def fingerprint(image: Image.Image) -> str:
+    """A digest of an RGB image's pixels."""
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
 
 
@@ -85,17 +91,20 @@ def _stamp(path: Path) -> str:
 
 def fingerprint_images(folder: Path, paths: Sequence[Path], cache: Cache) -> tuple[dict[Path, str], list[str]]:
     """A digest of each image's pixels, and a line on each that cannot be read. Unchanged files are read once."""
-    known = cache.read("images", str(folder)) or {}
+    stage = cache.stage("images", _fingerprint_file)
+    known = stage.read(str(folder)) or {}
     stamps = {path: _stamp(path) for path in paths}
     found = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
     new, faults = [path for path in paths if path not in found], []
+    cache.ledger.reuse(stage.name, len(found))
+    cache.ledger.compute(stage.name, stage.why_not_read(str(folder)) if new else NEW, len(new))
     with ThreadPoolExecutor(8) as pool, progress(f"Checking {folder.name}", len(new), "image") as bar:
-        for path, outcome in zip(new, pool.map(_fingerprint, new), strict=True):
+        for path, outcome in zip(new, pool.map(_fingerprint_file, new), strict=True):
             if isinstance(outcome, str):
                 found[path] = outcome
             else:
                 faults.append(f"{path}: {outcome}")
             bar.update()
     if new:
-        cache.write("images", str(folder), {stamps[path]: fingerprint for path, fingerprint in found.items()})
+        stage.write(str(folder), {stamps[path]: pixels for path, pixels in found.items()})
     return found, faults

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from otce.progress import progress
 from otce.store.cache import Cache
-from otce.store.keys import derive_seed, file_digest
+from otce.store.keys import derive_seed
 
 CHARACTERS = string.digits + string.ascii_uppercase
 _SIZE = 32
@@ -96,5 +96,5 @@ def render(images_per_class: int, root: Path) -> None:
 
 
 def rendered_root(images_per_class: int, store: Cache) -> Path:
-    inputs = [images_per_class, file_digest(Path(__file__))]
-    return store.folder("rendered", inputs, partial(render, images_per_class)).path
+    stage = store.stage("images", render)
+    return stage.folder(images_per_class, partial(render, images_per_class), "the rendered letters").path

@@ -30,6 +30,7 @@ class ScoredImages:
     trains: list[bool]
     rows: list[int]
     training: list[Sample]  # sampled or not
+    learnt: set[str]  # the fingerprints of all that shape a model of this set: the validation images too
     notes: list[str]
 
     @property
@@ -82,5 +83,6 @@ def load_scored(key: str, path: Path, most: int, seed: int, cache: Cache) -> Sco
         trains,
         chosen,
         list(samples.values()),
+        {collection.fingerprints[path] for own in collection.files.train.values() for path in own},
         notes,
     )

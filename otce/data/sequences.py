@@ -19,7 +19,7 @@ from otce.data.names import chosen, match, plain
 from otce.errors import InputError, listing
 from otce.progress import progress
 from otce.store.files import user_path
-from otce.store.keys import digest, file_digest
+from otce.store.keys import array_digest, digest
 
 VOID = -1
 _MASKS = "annot"
@@ -41,6 +41,7 @@ class VideoSequence:
     name: str
     train: Frames
     test: Frames
+    notes: list[str]
 
 
 def load_sequences(data: DataConfig, config: SegmentationConfig) -> list[VideoSequence]:
@@ -55,7 +56,9 @@ def load_sequences(data: DataConfig, config: SegmentationConfig) -> list[VideoSe
         raise InputError(f"data.root {root} gives {len(names)} sequences, and a study needs two\n{data.how_to_get}")
     timed = {name: _evenly_timed([one for one in files if one.stem.rpartition("_")[0] == name]) for name in names}
     read = _read({frame: files[frame] for frames in timed.values() for frame in frames}, config)
-    return [_split(name, [read[frame] for frame in frames], data, config) for name, frames in timed.items()]
+    splits = {name: _split(name, [read[frame] for frame in frames], data, config) for name, frames in timed.items()}
+    seen = {_pixels_key(frame) for train, _ in splits.values() for frame in train}
+    return [_sequence(name, *split, seen) for name, split in splits.items()]
 
 
 def _evenly_timed(frames: list[Path]) -> list[Path]:
@@ -93,8 +96,8 @@ def _read(files: dict[Path, Path], config: SegmentationConfig) -> dict[Path, Fra
                 image = read_image(frame)
                 size = size or (round(image.width * config.frame_height / image.height), config.frame_height)
                 pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR))).permute(2, 0, 1)
-                key = digest(file_digest(frame), file_digest(mask), size, config.void)
-                read[frame] = Frames(pixels[None], _read_mask(mask, image.size, size, config)[None], key)
+                labels = _read_mask(mask, image.size, size, config)
+                read[frame] = Frames(pixels[None], labels[None], digest(array_digest(pixels), array_digest(labels)))
             except Exception as error:  # Pillow's decoders raise many kinds.
                 faults.append(f"{frame} with {mask.name}: {error}")
             bar.update()
@@ -119,14 +122,30 @@ def _read_mask(path: Path, given: tuple[int, int], size: tuple[int, int], config
     return torch.from_numpy(np.where(void, VOID, labels).astype(np.int16))
 
 
-def _split(name: str, frames: list[Frames], data: DataConfig, config: SegmentationConfig) -> VideoSequence:
+def _pixels_key(frame: Frames) -> str:
+    return array_digest(frame.pixels)
+
+
+def _split(
+    name: str, frames: list[Frames], data: DataConfig, config: SegmentationConfig
+) -> tuple[list[Frames], list[Frames]]:
     frames = list({frame.key: frame for frame in frames if (frame.masks != VOID).any()}.values())
     tested = math.ceil(data.test_fraction * len(frames))
     trained = len(frames) - tested - math.ceil(config.gap * len(frames))
     if trained < 1:
         raise InputError(f"sequence {name} has {len(frames)} labelled frames: too few for training, a gap and a test")
-    train, test = (
-        Frames(torch.cat(pixels), torch.cat(masks), digest(keys))
-        for pixels, masks, keys in (zip(*part, strict=True) for part in (frames[:trained], frames[-tested:]))
-    )
-    return VideoSequence(name, train, test)
+    return frames[:trained], frames[-tested:]
+
+
+def _sequence(name: str, train: list[Frames], test: list[Frames], seen: set[str]) -> VideoSequence:
+    """A frame that trains any sequence's source tests none."""
+    if not (unseen := [frame for frame in test if _pixels_key(frame) not in seen]):
+        raise InputError(f"every test frame of sequence {name} is a copy of a training frame")
+    copies = len(test) - len(unseen)
+    notes = [f"{name}: left out {copies} test frames that are copies of training frames."] if copies else []
+    return VideoSequence(name, _joined(train), _joined(unseen), notes)
+
+
+def _joined(frames: list[Frames]) -> Frames:
+    pixels, masks, keys = zip(*frames, strict=True)
+    return Frames(torch.cat(pixels), torch.cat(masks), digest(keys))

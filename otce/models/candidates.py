@@ -17,7 +17,7 @@ from otce.models.backbones import Backbone, close_names, create_timm_model, timm
 from otce.models.own import as_backbone, load_state, read_state
 from otce.models.preprocessing import Preprocessing
 from otce.models.source import CARD, Source, load_source
-from otce.models.weights import tensors_digest, weights_digest
+from otce.models.weights import weights_digest
 from otce.store.files import user_path
 from otce.store.keys import digest
 
@@ -27,7 +27,7 @@ _IMAGENET = Preprocessing(224, 0.875, "center", "bilinear", IMAGENET_DEFAULT_MEA
 @dataclass(frozen=True)
 class Model:
     backbone: Backbone
-    key: str  # changes when its features would
+    key: str  # of its weights and its preprocessing
     head: nn.Linear | None
     classes: list[str]  # the head's
     sample: tuple[Tensor, Tensor] | None = None  # features and labels of its own training images
@@ -107,14 +107,11 @@ def _from_module(module: nn.Module, candidate: Candidate, size: int | None) -> M
     steps = replace(steps, mean=tuple(candidate.mean or steps.mean), std=tuple(candidate.std or steps.std))
     if not from_timm and not (candidate.mean and candidate.std):
         notes.append("Its images are normalised as for ImageNet, since it gives no mean and std.")
-    backbone, head, example = as_backbone(module, steps)
+    backbone, head = as_backbone(module, steps)
     if not from_timm and head is None:
         notes.append(f"Its output, {backbone.width} wide, is taken as its features.")
     classes = [str(number) for number in range(head.out_features if head else 0)]
     if isinstance(candidate.model, str) and not candidate.weights and (subset := infer_imagenet_subset(module)):
         info = ImageNetInfo(subset)
         classes = [info.index_to_description(number).split(",")[0] for number in range(len(classes))]
-    # The same weights may run through other code, which shows in the layers or in what they make of noise.
-    named = isinstance(candidate.model, str) and timm.is_model(candidate.model)
-    code = None if named else tensors_digest({"example": example})
-    return Model(backbone, digest(weights_digest(module), repr(module), steps, code), head, classes, notes=notes)
+    return Model(backbone, digest(weights_digest(module), steps), head, classes, notes=notes)

@@ -53,8 +53,8 @@ def _head(module: Any) -> nn.Linear | None:
 
 
 @torch.no_grad()
-def as_backbone(module: nn.Module, preprocessing: Preprocessing) -> tuple[Backbone, nn.Linear | None, Tensor]:
-    """Also its classifier if it has one, and its features of a fixed noise. The module must be ours to change."""
+def as_backbone(module: nn.Module, preprocessing: Preprocessing) -> tuple[Backbone, nn.Linear | None]:
+    """Also its classifier, if it has one. The module must be ours to change."""
     module = module.cpu().float().eval()
     features = _Features(module, _head(module)).eval()
     noise = torch.randn(2, 3, preprocessing.size, preprocessing.size, generator=torch.Generator().manual_seed(0))
@@ -68,7 +68,7 @@ def as_backbone(module: nn.Module, preprocessing: Preprocessing) -> tuple[Backbo
     except RuntimeError:
         # A module that flattens with `view` needs the usual layout.
         layout = torch.contiguous_format
-    return Backbone(features, preprocessing, example.shape[1], layout), copy.deepcopy(features.head), example
+    return Backbone(features, preprocessing, example.shape[1], layout), copy.deepcopy(features.head)
 
 
 def read_state(path: Path) -> dict[str, Tensor]:

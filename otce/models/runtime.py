@@ -1,9 +1,11 @@
 """Where models run, and how images reach them."""
 
 import os
+import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from threading import Thread
 from typing import Any
 
 import torch
@@ -36,6 +38,18 @@ def seeded(seed: int, config: TrainerConfig) -> Iterator[None]:
         yield
 
 
+def _obey_only_the_parent(_worker: int) -> None:
+    """Slurm sends SIGTERM to every process of a job, and a worker's death would fail it before it is requeued."""
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    Thread(target=wait, daemon=True).start()
+
+
 def image_loader(images: Dataset[Any], batches: Iterable[list[Any]], config: TrainerConfig) -> DataLoader[Any]:
     device, workers = find_device(config), config.workers
     if workers is None:
@@ -49,6 +63,7 @@ def image_loader(images: Dataset[Any], batches: Iterable[list[Any]], config: Tra
         num_workers=workers,
         # Within a joblib worker, the default way to start a process fails.
         multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        worker_init_fn=_obey_only_the_parent if sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),
     )

@@ -49,7 +49,7 @@ class Source(nn.Module):
 
     @property
     def key(self) -> str:
-        """Changes when its outputs would."""
+        """A digest of its weights and its preprocessing."""
         return digest(weights_digest(self), self.architecture, self.preprocessing)
 
     def forward(self, images: Tensor) -> Tensor:

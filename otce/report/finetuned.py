@@ -17,8 +17,11 @@ from otce.studies.finetuning import FinetuneResult
 
 EXPORTS = ("model", "predictions.csv", SUMMARY, "report.html", "figures")
 
+# What the observer saw, by moment.
+type Looks = dict[str, dict[str, Any]]
 
-def summarise(result: FinetuneResult) -> dict[str, Any]:
+
+def summarise(result: FinetuneResult, looks: Looks) -> dict[str, Any]:
     predictions, training = result.predictions, result.training
     right = predictions["label"] == predictions["predicted"]
     by_class = right.groupby(predictions["label"]).mean()
@@ -38,8 +41,7 @@ def summarise(result: FinetuneResult) -> dict[str, Any]:
         "attempts": training["attempts"],
         "largest_marginal_error": training["largest_marginal_error"],
         "probes": {
-            moment: {name: value for name, value in look.items() if name != "picture"}
-            for moment, look in training["looks"].items()
+            moment: {name: value for name, value in look.items() if name != "picture"} for moment, look in looks.items()
         },
         "classes": {
             name: {**sizes, "test_accuracy": by_class.get(name), "mistaken_for": mistakes.get(name)}
@@ -50,11 +52,15 @@ def summarise(result: FinetuneResult) -> dict[str, Any]:
     }
 
 
-def export_finetuned(result: FinetuneResult, folder: Path) -> dict[str, Any]:
-    """Returns the summary."""
-    summary, training = summarise(result), result.training
+def export_model(result: FinetuneResult, folder: Path) -> None:
+    """The model and its predictions, which need no diagnostic."""
     copy_folder(result.model_folder, folder / "model")
     write_text(folder / "predictions.csv", as_csv(result.predictions))
+
+
+def export_finetuned(result: FinetuneResult, looks: Looks, folder: Path) -> dict[str, Any]:
+    """The summary, which it returns, and the page."""
+    summary, training = summarise(result, looks), result.training
     write_summary(folder, summary)
     classes = [["Class", "Most often mistaken for", "Training", "Validation", "Test", "Test accuracy"]] + [
         [
@@ -72,6 +78,6 @@ def export_finetuned(result: FinetuneResult, folder: Path) -> dict[str, Any]:
         summary=summary,
         classes=classes,
         curves=save_figure(partial(draw_training, training), folder, "training") if training["curves"] else None,
-        features=save_figure(partial(draw_features, training["looks"]), folder, "features"),
+        features=save_figure(partial(draw_features, looks), folder, "features") if looks else None,
     )
     return summary

@@ -34,6 +34,7 @@ def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, R
         "largest_marginal_error": transfers["marginal_error"].max(),
         "seconds": result.seconds,
         "correlations": records(result.correlations),
+        "notes": result.notes,
     }
     write_text(folder / "transfers.csv", as_csv(transfers))
     write_summary(folder, summary)

@@ -1,85 +1,50 @@
-"""Work that runs share, keyed by just the inputs that affect it. Damaged entries are made again."""
+"""The work that runs share, in stages."""
 
-from collections.abc import Callable, Iterator
+import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
-from filelock import FileLock
+from otce.config.run import STAGES
+from otce.errors import InputError
+from otce.store.code import code_of
+from otce.store.files import user_path
+from otce.store.ledger import Ledger
+from otce.store.sharing import make_folder
+from otce.store.stage import Stage
 
-from otce.store.files import read_json, replacing, user_path, versions, write_json
-from otce.store.keys import digest, file_digest
-
-# Raise this when the same inputs come to give another result.
-CACHE_FORMAT = 2
-_STAMP = ".stamp.json"
-
-
-class Entry(NamedTuple):
-    path: Path
-    inputs: Any
-    checksums: dict[str, str]
+# When a sweep was started. Its jobs then recompute a stage once between them, and not once each.
+SWEEP_START = "OTCE_SWEEP_START"
 
 
 class Cache:
-    def __init__(self, root: Path, precision: str = "32") -> None:
+    """One run's view of the cache at `root`. Make a new one for each run: it reads each stage's code once."""
+
+    def __init__(
+        self, root: Path, precision: str = "32", recompute: Sequence[str] = (), keep_sources: bool = False
+    ) -> None:
         # Mixed precision changes nearly every entry, so it has a cache of its own.
-        self.root = root / (f"v{CACHE_FORMAT}" if precision == "32" else f"v{CACHE_FORMAT}-{precision}")
+        self.root, self.ledger = root / f"precision-{precision}", Ledger()
+        self.recompute, self.keep_sources = set(recompute), keep_sources
+        self._started = float(os.environ.get(SWEEP_START) or time.time())
+        self._stages: dict[Any, Stage] = {}
 
     @classmethod
-    def of(cls, config: Any) -> Cache:
-        return cls(user_path(config.cache_dir).absolute(), config.trainer.precision)
+    def of(cls, config: Any) -> Self:
+        """For a command's settings."""
+        root = user_path(config.cache_dir).absolute()
+        try:
+            make_folder(root)
+        except OSError as error:
+            raise InputError(f"cache_dir {root} cannot be made ({error.strerror}): name another folder") from None
+        return cls(root, config.trainer.precision, config.recompute, getattr(config, "keep_sources", False))
 
-    def read(self, kind: str, inputs: Any) -> Any:
-        """The JSON value stored for these inputs, or None."""
-        return _read_checked(self._record(kind, inputs))
-
-    def write(self, kind: str, inputs: Any, value: Any) -> None:
-        _write_checked(self._record(kind, inputs), value)
-
-    def folder(self, kind: str, inputs: Any, build: Callable[[Path], None]) -> Entry:
-        """The folder for these inputs, which `build` fills unless some process has done so."""
-        path = self.root / kind / digest(inputs)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if entry := _undamaged(path, lambda _: True):
-                return entry
-            with replacing(path, path.name) as scratch:
-                scratch.mkdir()
-                build(scratch)
-                checksums = _checksums(scratch)
-                _write_checked(scratch / _STAMP, {"inputs": inputs, "versions": versions(), "checksums": checksums})
-            return Entry(path, inputs, checksums)
-
-    def folders(self, kind: str, wanted: Callable[[Any], bool]) -> Iterator[Entry]:
-        """The undamaged folders of a kind whose inputs are `wanted`."""
-        for stamp in sorted((self.root / kind).glob(f"[!.]*/{_STAMP}")):
-            if entry := _undamaged(stamp.parent, wanted):
-                yield entry
-
-    def _record(self, kind: str, inputs: Any) -> Path:
-        key = digest(inputs)
-        return self.root / kind / key[:2] / f"{key}.json"
-
-
-def _undamaged(folder: Path, wanted: Callable[[Any], bool]) -> Entry | None:
-    """`wanted` is asked first, because the checksums read every file."""
-    stamp = _read_checked(folder / _STAMP)
-    if stamp is not None and wanted(stamp["inputs"]) and stamp["checksums"] == _checksums(folder):
-        return Entry(folder, stamp["inputs"], stamp["checksums"])
-    return None
-
-
-def _checksums(folder: Path) -> dict[str, str]:
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in folder.rglob("[!.]*") if path.is_file()}
-
-
-def _write_checked(path: Path, value: Any) -> None:
-    write_json(path, {"value": value, "checksum": digest(value)}, None)
-
-
-def _read_checked(path: Path) -> Any:
-    try:
-        record = read_json(path)
-        return record["value"] if record["checksum"] == digest(record["value"]) else None
-    except FileNotFoundError, ValueError, KeyError, TypeError:
-        return None
+    def stage(self, name: str, *roots: Any) -> Stage:
+        """The entries of one of the `STAGES` that the code of `roots` makes. They are as for `code_of`."""
+        if (name, roots) not in self._stages:
+            code, forced = code_of(*roots), self.recompute & {name, *STAGES[name]}
+            keeps = self.keep_sources and name == "sources"
+            written_after = self._started if forced else 0
+            self._stages[name, roots] = Stage(name, code, self.root, self.ledger, written_after, keeps)
+        return self._stages[name, roots]

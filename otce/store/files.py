@@ -63,8 +63,11 @@ def remove_scratch(folder: Path) -> None:
 
 
 def copy_folder(folder: Path, copy: Path) -> None:
-    with replacing(copy) as scratch:
-        shutil.copytree(folder, scratch, ignore=shutil.ignore_patterns(".*"))
+    """File by file, so that whatever else lies in `copy` stays."""
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_file():
+            with replacing(copy / path.name) as scratch:
+                shutil.copyfile(path, scratch)
 
 
 def write_text(path: Path, text: str) -> None:

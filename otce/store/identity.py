@@ -3,13 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-import otce
-from otce.store.cache import CACHE_FORMAT
+from otce.store.code import Code
 from otce.store.keys import digest
 
 _PATH_KEYS = ("output_dir", "cache_dir", "source", "source_images", "target", "sources", "runs")
 # They change where and how fast a run goes, and not what it finds.
-PLACE_KEYS = ("trainer", "logger")
+PLACE_KEYS = ("trainer", "logger", "recompute")
 # They choose a job's share of a study.
 SHARE_KEYS = ("source_domain", "shard", "shards")
 
@@ -26,10 +25,10 @@ def study_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in without_paths(settings).items() if key not in PLACE_KEYS + SHARE_KEYS}
 
 
-def run_identity(config: Any, *contents: Any) -> str:
+def run_identity(config: Any, code: Code, *contents: Any) -> str:
     """A digest of all that decides the results of a whole run. `contents` are digests of what its paths hold."""
     settings = study_settings(asdict(config))
-    return digest(settings, config.trainer.devices, config.trainer.precision, contents, otce.__version__, CACHE_FORMAT)
+    return digest(settings, config.trainer.devices, config.trainer.precision, contents, code.key)
 
 
 def job_identity(config: Any, whole: str) -> str:

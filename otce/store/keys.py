@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+lazy import numpy as np
+
 
 def digest(*parts: Any) -> str:
     """A digest of JSON values and dataclasses, the same in every process."""
@@ -15,6 +17,12 @@ def digest(*parts: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def array_digest(array: Any) -> str:
+    """A digest of the shape and the values of an array or a tensor on the CPU."""
+    values = np.ascontiguousarray(array)
+    return digest(values.shape, values.dtype.name, hashlib.sha256(values).hexdigest())
 
 
 def derive_seed(*identity: Any) -> int:

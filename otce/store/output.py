@@ -1,5 +1,7 @@
-"""A run's output folder, which no other run may overwrite."""
+"""A run's output folder. No other run overwrites it, and what the user adds or edits there is never lost."""
 
+import logging
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,13 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from otce.errors import InputError
 from otce.store.files import read_json, remove_scratch, versions, write_json
+from otce.store.keys import file_digest
+from otce.store.sharing import locked
+from otce.store.stage import STAMP
+
+log = logging.getLogger(__name__)
 
 RESULTS_FORMAT = 1
 MARKER, SUMMARY = "run.json", "summary.json"
+FIGURES, WANDB = "figures", "wandb"
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
@@ -21,47 +27,90 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     write_json(folder / SUMMARY, {"format": RESULTS_FORMAT} | summary)
 
 
-def holds_results(folder: Path) -> bool:
-    """Whether a run has written to this folder or to one in it."""
-    return any(
-        marker.with_name(SUMMARY).exists() for pattern in (MARKER, f"*/{MARKER}") for marker in folder.glob(pattern)
-    )
+def holds_our_images(folder: Path) -> bool:
+    """Whether this package wrote the images in a folder, which are then never data."""
+    if folder.name in (FIGURES, WANDB):
+        return bool(
+            _read_ours(folder.with_name(MARKER), "identity") or _read_ours(folder.with_name(SUMMARY), "headline")
+        )
+    return (folder / STAMP).exists()
+
+
+def written_files(folder: Path) -> dict[str, str]:
+    """The digest of each file that the last finished run wrote to the folder, by its path from there."""
+    return _read_ours(folder / MARKER, "identity").get("files", {})
+
+
+def _read_ours(path: Path, key: str) -> dict[str, Any]:
+    """Nothing, unless it is a file of ours, with a `format` and this key."""
+    try:
+        stored = read_json(path)
+    except OSError, ValueError:
+        return {}
+    return stored if isinstance(stored, dict) and {"format", key} <= stored.keys() else {}
 
 
 @dataclass(frozen=True)
 class OutputFolder:
+    """`exports` names the files and folders that the run may write there."""
+
     path: Path
     identity: str
     exports: Sequence[str]
+    code: str = ""  # the key of the code that measures
     replaces: str | None = None  # the identity of an unfinished form of the same run
 
     def check(self) -> None:
-        """Fail now if the exports could not be written at the end."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self._lock():
-            self._require_own()
+        """Fails now if the exports could not be written at the end."""
+        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"output_dir {self.path} cannot be written, as {nearest} is no folder that you may change")
+        marker = _read_ours(self.path / MARKER, "identity")
+        present = [name for name in dict.fromkeys((MARKER, FIGURES, *self.exports)) if (self.path / name).exists()]
+        if present and marker.get("identity") not in (self.identity, self.replaces or self.identity):
+            by_other_code = ", made by other code" * (marker.get("code", "") != self.code)
+            held = f"another run's results{by_other_code}" if marker else "files that a run would replace"
+            raise InputError(
+                f"output_dir {self.path} holds {held} ({', '.join(present)}): choose another folder."
+                + " Work that the two runs share is cached, and is not done again." * bool(marker)
+            )
 
     @contextmanager
-    def writing(self, config: dict[str, Any], overrides: Sequence[str] = ()) -> Iterator[Path]:
-        with self._lock():
-            self._require_own()
-            for folder in (self.path, *(self.path / name for name in self.exports)):
-                remove_scratch(folder)
+    def writing(self, config: dict[str, Any], overrides: Sequence[str] = (), afresh: bool = False) -> Iterator[Path]:
+        """With `afresh`, the files that were written there before are removed first."""
+        with locked(self.path / ".lock", f"writing to {self.path}"):
+            self.check()
+            remove_scratch(self.path)
+            for name in self.exports:
+                for folder in (self.path / name).glob("**/"):
+                    remove_scratch(folder)
+            files = self._set_edits_aside()
+            while afresh and files:
+                (self.path / files.popitem()[0]).unlink()
             stamp = {"format": RESULTS_FORMAT, "identity": self.identity, "config": config, "overrides": overrides}
-            write_json(self.path / MARKER, stamp | {"versions": versions(), "written": time.time()})
+            stamp |= {"code": self.code, "versions": versions(), "written": time.time()}
+            # Without the files as yet, so that those of a killed run do not pass for edited ones.
+            write_json(self.path / MARKER, stamp)
+            before = self._present()
             yield self.path
+            files |= {name: file_digest(self.path / name) for name, _ in self._present() - before}
+            write_json(self.path / MARKER, stamp | {"files": dict(sorted(files.items()))})
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.path / ".lock")
+    def _present(self) -> set[tuple[str, tuple[int, int]]]:
+        """Each file among the exports, with what changes when it is written. W&B's own are no exports."""
+        paths = (path for name in self.exports for path in (self.path / name, *(self.path / name).rglob("*")))
+        files = {path.relative_to(self.path): path.stat() for path in paths if path.is_file()}
+        return {
+            (path.as_posix(), (one.st_ino, one.st_ctime_ns)) for path, one in files.items() if WANDB not in path.parts
+        }
 
-    def _require_own(self) -> None:
-        present = [name for name in (MARKER, *self.exports) if (self.path / name).exists()]
-        try:
-            own = read_json(self.path / MARKER)["identity"] in (self.identity, self.replaces or self.identity)
-        except FileNotFoundError, ValueError, KeyError, TypeError:
-            own = False
-        if present and not own:
-            raise InputError(
-                f"output_dir {self.path} holds another run's results ({', '.join(present)}): choose another folder. "
-                "Work that the two runs share is cached, and is not done again."
-            )
+    def _set_edits_aside(self) -> dict[str, str]:
+        """Renames the files of ours that the user has changed, and returns the others."""
+        present, unchanged = {name for name, _ in self._present()}, {}
+        for name, written in written_files(self.path).items():
+            if name in present and (found := file_digest(path := self.path / name)) != written:
+                kept = path.rename(path.with_stem(f"{path.stem}.edited-{found[:8]}"))
+                log.warning("%s has been changed since it was written, and is kept as %s", path, kept.name)
+            elif name in present:
+                unchanged[name] = written
+        return unchanged

@@ -24,6 +24,10 @@ class Part:
         self.measured.setdefault(unit, {})[str(place)] = row
 
     @property
+    def notes(self) -> list[str]:
+        return self.details.get("notes", [])
+
+    @property
     def rows(self) -> list[dict[str, Any]]:
         units = (self.measured[unit] for unit in self.plan if unit in self.measured)
         return [rows[place] for rows in units for place in sorted(rows, key=int)]
@@ -50,7 +54,7 @@ def merged(parts: Sequence[Part]) -> Part:
             whole,
             plan=_union(whole.plan, part.plan),
             models=part.models | whole.models,
-            details=_union(whole.details, part.details),
+            details=_union(whole.details, part.details) | {"notes": list(dict.fromkeys(whole.notes + part.notes))},
             measured=_union(whole.measured, part.measured),
         )
     return replace(whole, measured={unit: rows for unit, rows in whole.measured.items() if unit not in left_out})

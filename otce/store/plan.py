@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from otce.store.files import read_json, write_json
 from otce.store.runs import Run
+from otce.store.sharing import locked
 
 PLAN = "planned.json"
 # They do not make another job.
 _INCIDENTAL = (
     "hydra",
     "logger",
+    "recompute",
     "output_dir",
     "cache_dir",
     "trainer.accelerator",
@@ -36,8 +36,7 @@ def _read(path: Path) -> dict[tuple[str, ...], float]:
 
 
 def add_to_plan(folder: Path, jobs: Iterable[Sequence[str]]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".plan.lock"):
+    with locked(folder / ".plan.lock", "adding to the sweep's plan"):
         planned = _read(folder / PLAN) | dict.fromkeys((tuple(_job(job)) for job in jobs), time.time())
         write_json(folder / PLAN, [{"overrides": job, "started": started} for job, started in planned.items()])
 

@@ -27,6 +27,7 @@ class Run:
     overrides: list[str]
     finished: float
     part: Part | None  # None for a job that is whole in itself
+    code: str = ""  # the key of the code that measured it, which not every stored run has
 
     @property
     def whole_config(self) -> dict[str, Any]:
@@ -45,7 +46,8 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
             if (own / SUMMARY).exists() and not stamp["config"].get("runs"):
                 part = Part(**read_json(own / PART)) if (own / PART).exists() else None
                 _ = read_json(own / SUMMARY)["headline"]  # so that a damaged one is named, and stops no merge
-                runs.append(Run(own, stamp["identity"], stamp["config"], stamp["overrides"], stamp["written"], part))
+                started, code = (stamp["config"], stamp["overrides"]), stamp.get("code", "")
+                runs.append(Run(own, stamp["identity"], *started, stamp["written"], part, code))
         except (ValueError, KeyError, TypeError) as error:
             faults.append(f"{own} cannot be read: {error}")
     return runs, faults
@@ -64,6 +66,7 @@ def _compared(run: Run) -> dict[str, str]:
         dict(_flattened(study_settings(run.config)))
         | paths
         | {key: every[key] for key in ("trainer.devices", "trainer.precision")}
+        | {"code": run.code[:8] or "unrecorded"}
     )
 
 

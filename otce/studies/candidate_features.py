@@ -18,10 +18,11 @@ from otce.data.scored import ScoredImages, capped, load_scored
 from otce.errors import InputError
 from otce.metrics.inputs import encode_labels, feature_rows, label_array
 from otce.models.candidates import load_model
-from otce.models.feature_cache import cached_features
+from otce.models.feature_cache import cached_features, feature_code
 from otce.models.tensor_files import read_tensors
 from otce.models.weights import tensors_digest, weights_digest
 from otce.store.cache import Cache
+from otce.store.code import Code, code_of
 from otce.store.files import user_path
 from otce.store.keys import digest
 
@@ -46,9 +47,15 @@ class CandidateFeatures:
     probabilities: Callable[[], Tensor] | None  # of its head, on the target
     head_classes: list[str]
     key: str
+    code: Code  # that makes the features
     unseen: Tensor | None = None  # the target's rows that it was not trained on, unless that is all
     image_size: int | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def identity(self) -> str:
+        """Changes when anything does that its scores come from."""
+        return digest(self.key, self.code.key)
 
 
 def from_model(
@@ -57,11 +64,12 @@ def from_model(
     if target is None:
         raise InputError("a model needs a target of images to run on")
     model = load_model(candidate, config.image_size)
+    stage = store.stage("features", feature_code(model.backbone))
 
     def embedded(images: ScoredImages, description: str) -> Rows:
         def features() -> Tensor:
             return cached_features(
-                model.backbone, model.key, images.samples, config.trainer, store, description
+                model.backbone, model.key, images.samples, config.trainer, stage, description
             ).features
 
         return Rows(cache(features), images.labels, images.classes, images.groups, digest(model.key, images.key))
@@ -72,7 +80,7 @@ def from_model(
             "images", user_path(candidate.images).absolute(), config.max_source_samples, config.seed, store
         )
         source = embedded(images, f"embed the source of {name}")
-        seen = seen | {sample.fingerprint for sample in images.training}
+        seen = seen | images.learnt
     elif model.sample:
         features, labels = model.sample
         source = _sampled(
@@ -95,6 +103,7 @@ def from_model(
         cache(lambda: head(rows.features()).softmax(1)) if head else None,
         model.classes,
         digest(rows.key, source and source.key, head and weights_digest(head), (~unseen).nonzero().tolist()),
+        code_of(from_model, stage.code),
         None if unseen.all() else unseen,
         model.backbone.preprocessing.size,
         notes,
@@ -123,7 +132,8 @@ def from_features(candidate: Candidate, target: ScoredImages | None, config: Ran
     head = arrays["probabilities"][chosen] if "probabilities" in arrays else None
     key = digest(rows.key, source and source.key, None if head is None else tensors_digest({"head": head}))
     classes = [] if head is None else [str(number) for number in range(head.shape[1])]
-    return CandidateFeatures(rows, width, source, None if head is None else lambda: head, classes, key, notes=notes)
+    probabilities = None if head is None else lambda: head
+    return CandidateFeatures(rows, width, source, probabilities, classes, key, code_of(), notes=notes)
 
 
 def _read(key: str, given: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,9 +18,11 @@ from otce.metrics.moments import class_sums
 from otce.metrics.plugin import MetricInputs, needs_source_data
 from otce.metrics.prediction import Prediction
 from otce.metrics.probe import Probe, run_probe
+from otce.store.cache import Cache
+from otce.store.stage import Stage
 from otce.studies.candidate_features import CandidateFeatures
 from otce.studies.measured import Measurer
-from otce.studies.plugins import Metric, own_code_key
+from otce.studies.plugins import Metric
 from otce.transport.clouds import Cloud
 
 _MOST_DRAWN = 40
@@ -48,9 +51,9 @@ class Scores:
 
 
 class CandidateScorer:
-    def __init__(self, found: CandidateFeatures, config: RankConfig, measurer: Measurer) -> None:
-        self.found, self.config, self.measurer = found, config, measurer
-        self.scores = Scores(measurer.name, key=found.key, notes=list(found.notes))
+    def __init__(self, found: CandidateFeatures, config: RankConfig, cache: Cache, measurer: Measurer) -> None:
+        self.found, self.config, self.cache, self.measurer = found, config, cache, measurer
+        self.scores = Scores(measurer.name, key=found.identity, notes=list(found.notes))
 
     def run(self, metrics: Sequence[Metric]) -> Scores:
         """A score that fails is named, and costs no other."""
@@ -67,8 +70,9 @@ class CandidateScorer:
             differences = self._transport() if found.source else None
         except OTCEError as error:
             scores.errors.append(f"the transport plan: {error}")
-        if not differences and (head := found.probabilities):
-            stored = self._measure("matching", None, lambda: _largest(self._by_class(head())))
+        if not differences and found.probabilities:
+            stage = self.cache.stage("scores", CandidateScorer._matched_by_head, *self._roots)
+            stored = self._measure(stage, "matching", None, self._matched_by_head)
             scores.matching = self._matching(stored, found.head_classes, by_transport=False)
         sourceless = [metric.name for metric in metrics if needs_source_data(metric.function) and not differences]
         for metric in (metric for metric in metrics if metric.name not in sourceless):
@@ -84,18 +88,23 @@ class CandidateScorer:
             )
         return scores
 
-    def _measure(self, stage: str, settings: Any, compute: Callable[[], Any]) -> Any:
-        return self.measurer.each(stage, [[self.found.key, settings]], lambda _: [compute()])[0].value
+    @property
+    def _roots(self) -> tuple[Any, ...]:
+        """The code that every stage runs."""
+        return self.found.code, CandidateScorer._measure
+
+    def _measure(self, stage: Stage, label: str, settings: Any, compute: Callable[[], Any]) -> Any:
+        return self.measurer.each(stage, label, [[self.found.key, settings]], lambda _: [compute()])[0].value
+
+    def _probe(self) -> dict[str, Any]:
+        target = self.found.target
+        cloud = Cloud(target.features(), target.labels, len(target.classes))
+        probe = run_probe(cloud, target.groups, self.config.balanced, self.found.unseen)
+        return probe._asdict() | {"influence": probe.influence.tolist()}
 
     def _predict(self) -> None:
-        target, balanced = self.found.target, self.config.balanced
-
-        def compute() -> dict[str, Any]:
-            cloud = Cloud(target.features(), target.labels, len(target.classes))
-            probe = run_probe(cloud, target.groups, balanced, self.found.unseen)
-            return probe._asdict() | {"influence": probe.influence.tolist()}
-
-        stored = self._measure("probes", [balanced, own_code_key()], compute)
+        target, stage = self.found.target, self.cache.stage("prediction", CandidateScorer._probe, *self._roots)
+        stored = self._measure(stage, "probes", self.config.balanced, self._probe)
         probe = Probe(**stored | {"influence": torch.tensor(stored["influence"])})
         self.scores.prediction = Prediction.of(probe)
         if names := sorted(target.classes[label] for label in probe.unjudged_classes):
@@ -104,42 +113,41 @@ class CandidateScorer:
                 "so the prediction leaves these classes out."
             )
 
-    def _transport(self) -> Differences:
+    @property
+    def _solving_stage(self) -> Stage:
+        return self.cache.stage("transport", CandidateScorer._flow, *self._roots)
+
+    def _flow(self) -> dict[str, Any]:
         source, target = self.found.source, self.found.target
         assert source
+        flow = label_flow(source.features(), source.labels, target.features(), target.labels, self.config.solver)
+        values = flow.cost, conditional_entropy(flow.between_groups), flow.marginal_error
+        return {"differences": list(map(float, values))} | _largest(flow.between_groups.T)  # type: ignore[arg-type]
 
-        def compute() -> dict[str, Any]:
-            flow = label_flow(source.features(), source.labels, target.features(), target.labels, self.config.solver)
-            values = flow.cost, conditional_entropy(flow.between_groups), flow.marginal_error
-            return {"differences": list(map(float, values))} | _largest(flow.between_groups.T)  # type: ignore[arg-type]
-
-        stored = self._measure("transport", self.config.solver, compute)
+    def _transport(self) -> Differences:
+        source = self.found.source
+        assert source
+        stored = self._measure(self._solving_stage, "transport", self.config.solver, self._flow)
         self.scores.matching = self._matching(stored, source.classes, by_transport=True)
         self.scores.values |= dict(zip(TRANSPORT_COLUMNS, stored["differences"], strict=True))
         return Differences(*torch.tensor(stored["differences"], dtype=torch.float64))
 
-    def _score(self, metric: Metric, differences: Differences | None) -> float | None:
+    def _scored(self, metric: Metric, differences: Differences | None) -> float | None:
         source, target, head = self.found.source, self.found.target, self.found.probabilities
+        zs, ys = (source.features(), source.labels) if source and differences else (None, None)
+        on_target = target.features(), target.labels, head() if head else None
+        inputs = MetricInputs(*on_target, zs, ys, differences, self.config.solver, target.groups)
+        return metric.score_if_defined(inputs, self.scores.name)
 
-        def compute() -> float | None:
-            zs, ys = (source.features(), source.labels) if source and differences else (None, None)
-            inputs = MetricInputs(
-                target.features(),
-                target.labels,
-                head() if head else None,
-                zs,
-                ys,
-                differences,
-                self.config.solver,
-                target.groups,
-            )
-            return metric.score_if_defined(inputs, self.scores.name)
+    def _score(self, metric: Metric, differences: Differences | None) -> float | None:
+        stage = metric.stage(self.cache, self._solving_stage, CandidateScorer._scored, *self._roots)
+        compute = partial(self._scored, metric, differences)
+        return self._measure(stage, f"score {metric.name}", self.config.solver, compute)
 
-        return self._measure(f"score {metric.name}", [metric.key, self.config.solver], compute)
-
-    def _by_class(self, probabilities: Tensor) -> Tensor:
-        target = self.found.target
-        return class_sums(probabilities, Cloud(probabilities, target.labels, len(target.classes)))
+    def _matched_by_head(self) -> dict[str, Any]:
+        target, head = self.found.target, self.found.probabilities
+        assert head
+        return _largest(class_sums(head(), Cloud(head(), target.labels, len(target.classes))))
 
     def _matching(self, stored: dict[str, Any], classes: list[str], by_transport: bool) -> Matching:
         rows = [self.found.target.classes[row] for row in stored["rows"]]

@@ -11,18 +11,19 @@ from lightning.pytorch.loggers import Logger
 from otce.config.study import FEWEST_AUXILIARY_TASKS, StudyConfig
 from otce.data.domains import Domain, load_domains
 from otce.data.names import chosen
-from otce.data.samples import content
+from otce.data.samples import content, fingerprints_of
 from otce.data.tasks import sample_tasks, source_classes
 from otce.errors import InputError
 from otce.models.runtime import find_device
 from otce.store.cache import Cache
+from otce.store.code import code_of
 from otce.store.identity import job_identity, run_identity
 from otce.store.keys import derive_seed
 from otce.store.parts import Part
 from otce.studies.analysis import StudyResult, analyse, measured_table
 from otce.studies.fusion import Fusion
 from otce.studies.plugins import load_metrics
-from otce.studies.sources import CachedSource, starting_point
+from otce.studies.sources import CachedSource, cached_source, starting_point
 from otce.studies.statistics import FEWEST_TASKS, fit_otce
 from otce.studies.timing import Stopwatch
 from otce.studies.transfers import Transfers
@@ -48,21 +49,21 @@ class CorrelationStudy:
         if self.fusion_targets and len(names) < 3:
             raise InputError(f"fusion needs at least three domains, for two sources a target, and has {len(names)}")
         names = chosen("source_domain", config.source_domain, names)
-        self.sources = [
+        learnt = [
             domain.subset(
                 source_classes(domain, domains, config.pretrain.classes, config.seed),
                 config.pretrain.max_images_per_class,
             )
             for domain in domains
-            if domain.name in names
         ]
-        self.targets = [self._as_target(domain) for domain in domains if [domain.name] != names]
+        self.sources = [domain for domain in learnt if domain.name in names]
+        self.targets = [self._as_target(domain, learnt) for domain in domains if [domain.name] != names]
         self.tasks = {target.name: sample_tasks(target, config.tasks, config.seed) for target in self.targets}
         for name in names:
             self._require_enough_tasks(name)
         if (most := max(map(len, self.tasks.values()))) < config.shards:
             raise InputError(f"shards is {config.shards}, but the classes give a target only {most} different tasks")
-        self.notes = [note for domain in domains for note in domain.notes]
+        self.notes = list(dict.fromkeys(note for domain in domains + self.targets for note in domain.notes))
         self.notes += [
             f"{name}: its classes give only {len(tasks)} different tasks."
             for name, tasks in self.tasks.items()
@@ -70,13 +71,18 @@ class CorrelationStudy:
         ]
         self.initial_weights, self.image_size = starting_point(config.backbone)
         images = [[one.name, one.classes, content(one.train), content(one.test)] for one in domains]
-        self.whole = run_identity(config, images, self.initial_weights, [metric.key for metric in self.metrics])
+        self.code = code_of(type(self), *(metric.code for metric in self.metrics))
+        self.whole = run_identity(config, self.code, images, self.initial_weights)
         self.identity = job_identity(config, self.whole)
 
-    def _as_target(self, domain: Domain) -> Domain:
+    def _as_target(self, domain: Domain, learnt: list[Domain]) -> Domain:
+        """`learnt` has what each domain's source trains on, in this job or in another."""
         config = self.config
         if config.tasks.repeat:
             domain = domain.split_again(config.data.test_fraction, derive_seed(config.seed, config.tasks.repeat))
+        # For every source alike, so that all are judged on the same images.
+        seen = fingerprints_of(*(other.train for other in learnt if other.name != domain.name))
+        domain = domain.tested_without(seen, "train another domain's source")
         return domain.subset(domain.classes, config.tasks.max_images_per_class, config.tasks.shots)
 
     def _require_enough_tasks(self, source: str) -> None:
@@ -106,7 +112,6 @@ class CorrelationStudy:
         details: dict[str, Any] = {
             "metrics": [metric.name for metric in self.metrics],
             "image_size": self.image_size,
-            "notes": self.notes,
             "tasks": {target: list(map(asdict, tasks)) for target, tasks in self.tasks.items()},
             "sources": {},
         }
@@ -114,7 +119,7 @@ class CorrelationStudy:
         folders, fused = {}, []
         for number, domain in enumerate(self.sources, 1):
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
-            source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
+            source = cached_source(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
             fused += [source] if self.fusion_targets else []
             folders[domain.name], part.models[domain.name] = source.folder, source.model_key
             details["sources"][domain.name] = {
@@ -128,13 +133,14 @@ class CorrelationStudy:
                     self._add_transfers(source, target, part)
         if self.fusion_targets:
             details["fusion"] = self._fusion(fused, measured_table(part))
+        details["notes"] = self.notes + self.cache.ledger.kept
         return part, folders
 
     def _add_transfers(self, source: CachedSource, target: Domain, part: Part) -> None:
         config, every, plan = self.config, self.tasks[target.name], part.plan[source.name]
         tasks = every[config.shard :: config.shards]
         log.info("  to %s: %d tasks", target.name, len(tasks))
-        for task, row in zip(tasks, Transfers(source, target, tasks, config).rows(self.metrics), strict=True):
+        for task, row in zip(tasks, Transfers(source, target, tasks, config).measure(self.metrics), strict=True):
             part.add(source.name, len(plan) + task.index, row)
         plan += [task.index for task in every]
 
@@ -145,4 +151,4 @@ class CorrelationStudy:
             for target in self.targets
             if target.name in self.fusion_targets
         )
-        return [row for fusion in fusions for row in fusion.rows(transfers, self.initial_weights)]
+        return [row for fusion in fusions for row in fusion.measure(transfers, self.initial_weights)]

@@ -9,7 +9,7 @@ from otce.data.domains import load_domains
 from otce.data.rendered import rendered_root
 from otce.data.tasks import source_classes
 from otce.store.cache import Cache
-from otce.studies.sources import CachedSource, starting_point
+from otce.studies.sources import cached_source, starting_point
 from otce.studies.timing import Stopwatch
 from otce.training.fit import Fitter
 
@@ -27,6 +27,6 @@ def demo_target_and_sources(config: RankConfig) -> tuple[Path, list[Candidate]]:
     sources = []
     for domain in (domain for domain in domains if domain.name != _TARGET):
         learnt = domain.subset(source_classes(domain, domains, study.pretrain.classes, study.seed))
-        source = CachedSource.of(learnt, weights, study, cache, Fitter(config.trainer), Stopwatch())
+        source = cached_source(learnt, weights, study, cache, Fitter(config.trainer), Stopwatch())
         sources.append(Candidate(source.folder, name=domain.name))
     return rendered_root(study.data.rendered_images_per_class, cache) / _TARGET, sources

@@ -20,13 +20,15 @@ from otce.errors import OTCEError
 from otce.models.backbones import build_backbone
 from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import find_device
-from otce.models.source import Source
+from otce.models.source import Source, load_source
 from otce.progress import progress
 from otce.store.cache import Cache
+from otce.store.code import code_of
 from otce.store.identity import job_identity, run_identity
 from otce.store.parts import Part
+from otce.store.stage import Stage
 from otce.studies.fewshot_models import FewShotModels
-from otce.studies.observer import MEASURES, MOMENTS, SOURCE_SAMPLES, Observer, watched
+from otce.studies.observer import MEASURES, MOMENTS, SOURCE_SAMPLES, Observer
 from otce.training.fit import Fitter
 from otce.training.meta import MetaLearner, episode_pixels
 from otce.training.transfer import Transfer
@@ -77,14 +79,16 @@ class FewShotStudy:
         find_device(config.trainer)
         for name in config.backbones:
             build_backbone(BackboneConfig(name, False, config.image_size))
-        self.images, target = load_benchmark(config.data, config.image_size, self.preprocessing.resized, self.cache)
+        self.benchmark = load_benchmark(config.data, config.image_size, self.preprocessing.resized, self.cache)
+        self.images, target = self.benchmark.source, self.benchmark.target
         self.episodes = Episodes(target, config.episodes, config.seed, "the target")
         if set(config.methods) & set(META_LEARNERS):
             self.source_episodes = Episodes(self.images, config.episodes, config.seed, "the source")
         self.source_sample = self.images.sample(SOURCE_SAMPLES, config.seed)
         # The last look at an untouched source, which every recipe of that episode shares.
         self._before: tuple[Any, dict[str, Any]] = None, {}
-        self.whole = run_identity(config, self.images.key, self.images.classes, target.key, target.classes)
+        self.code = code_of(type(self))
+        self.whole = run_identity(config, self.code, self.images.key, self.images.classes, target.key, target.classes)
         self.identity = job_identity(config, self.whole)
 
     def run(self) -> FewShotResult:
@@ -99,7 +103,7 @@ class FewShotStudy:
             "target_images": sum(map(len, target.rows.values())),
             "target_classes": len(target.rows),
         }
-        notes = (
+        notes = self.benchmark.notes + (
             [f"Target classes left out for having too few different images: {target.left_out}."]
             if target.left_out
             else []
@@ -109,13 +113,14 @@ class FewShotStudy:
         part, folders = Part("fewshot", self.whole, plan, {"sizes": sizes, "notes": notes, "first_episode": {}}), {}
         for note in notes:
             log.warning(note)
-        models = FewShotModels(self.images, self.preprocessing, config, self.cache, Fitter(config.trainer, logger))
+        models = FewShotModels(self.benchmark, self.preprocessing, config, self.cache, Fitter(config.trainer, logger))
         for backbone in backbones:
             source, source_key, folders[backbone] = models.source(backbone)
             part.models[backbone] = source_key
             for computed in self._run_backbone(source, source_key, models, part):
                 if computed:
                     save(part)
+        part.details["notes"] = notes + self.cache.ledger.kept
         return part, folders
 
     def _run_backbone(self, source: Source, source_key: str, models: FewShotModels, part: Part) -> Iterator[bool]:
@@ -123,27 +128,29 @@ class FewShotStudy:
         config, backbone = self.config, source.architecture
         numbers = range(config.shard, config.episodes.count, config.shards)
         log.info("%s: %d episodes of %s", backbone, len(numbers), ", ".join(config.methods_of(backbone)))
-        methods: dict[str, tuple[Any, Callable[[Episode, int], dict[str, Any]]]] = {}
+        methods: dict[str, tuple[Stage, Any, Callable[[Episode, int], dict[str, Any]]]] = {}
         for method in config.methods_of(backbone):
             if method in config.recipes:
                 key = [source_key, self.source_sample.key, config.recipes[method]]
-                methods[method] = key, partial(self._by_recipe, source, method, models.fitter)
+                stage = self.cache.stage("finetuning", FewShotStudy._by_recipe)
+                methods[method] = stage, key, partial(self._by_recipe, source, method, models.fitter)
             else:
                 learner, learner_key = models.learner(method, source, source_key, self.source_episodes)
-                methods[method] = learner_key, partial(self._by_learner, learner)
+                stage = self.cache.stage("finetuning", FewShotStudy._by_learner, type(learner), load_source)
+                methods[method] = stage, learner_key, partial(self._by_learner, learner)
 
         with progress(f"{backbone} episodes", len(numbers), "episode") as bar:
             for number in numbers:
                 episode, computed = self.episodes.draw(number), False
-                for place, (method, (method_key, compute)) in enumerate(methods.items(), number * len(methods)):
+                for place, (method, (stage, method_key, compute)) in enumerate(methods.items(), number * len(methods)):
                     inputs = [method_key, episode.support.key, episode.query.key, episode.support.classes, episode.seed]
-                    if (record := self.cache.read("episodes", inputs)) is None:
+                    if (record := stage.lookup(inputs)) is None:
                         try:
                             record, computed = compute(episode, number), True
                         except OTCEError as error:
                             raise type(error)(f"{method} with {backbone}, episode {number}: {error}") from None
-                        self.cache.write("episodes", inputs, record)
-                    looks = record.pop("looks", {})
+                        stage.write(inputs, record)
+                    looks = {moment: look for moment, look in record.pop("looks", {}).items() if look}
                     seen = {f"{name}_{moment}": look[name] for moment, look in looks.items() for name in MEASURES}
                     part.add(
                         backbone, place, {"backbone": backbone, "episode": number, "method": method, **record, **seen}
@@ -161,8 +168,13 @@ class FewShotStudy:
         observer = Observer(self.source_sample, episode.support, episode.query, pictured=number == 0)
         if self._before[0] != (source, number):
             self._before = (source, number), observer.look(transfer)
-        model, looks = watched(transfer, observer)
-        looks = {"before": self._before[1], **looks}
+        looks = {"before": self._before[1]}
+        if recipe.stage.runs:
+            transfer.run_stage()
+            looks["after_stage"] = observer.look(transfer)
+        model = transfer.finetune()
+        if recipe.finetune.runs:
+            looks["after_finetune"] = observer.look(transfer)
         with torch.no_grad():
             accuracy = _accuracy(model.head(transfer.features(episode.query)), episode.query.labels)
         return {"accuracy": accuracy, "marginal_error": transfer.largest_marginal_error, "looks": looks}

@@ -50,7 +50,7 @@ class Fusion:
         sides = self.target.train, self.target.test
         return [[source.embed(side, self.target.name).features for source in self.sources] for side in sides]
 
-    def rows(self, transfers: pd.DataFrame, initial_weights: str) -> list[dict[str, Any]]:
+    def measure(self, transfers: pd.DataFrame, initial_weights: str) -> list[dict[str, Any]]:
         """One for each task and method."""
         config, names = self.config, [source.name for source in self.sources]
         own = transfers[transfers["target"] == self.target.name].pivot(index="task", columns="source")
@@ -62,21 +62,24 @@ class Fusion:
         keys = [
             [content(one.train), content(one.test), task.seed] for one, task in zip(subsets, self.tasks, strict=True)
         ]
-        measure = Measurer(self.sources[0].cache, self.sources[0].stopwatch, self.name).each
+        measure, cache = Measurer(self.sources[0].stopwatch, self.name).each, self.sources[0].cache
 
         training = [config.backbone, initial_weights, config.pretrain, config.fusion.target_alone_epochs]
-        trained = measure("target alone", [[*key, training] for key in keys], self._alone)
+        trained = measure(
+            cache.stage("finetuning", Fusion._alone), "target alone", [[*key, training] for key in keys], self._alone
+        )
         best = scores.argmax(1, keepdim=True)
         methods: dict[str, tuple[list[float], Tensor]] = {
             TARGET_ALONE: ([one.value for one in trained], torch.zeros_like(scores)),
             BEST_SCORED: (alone.gather(1, best)[:, 0].tolist(), torch.zeros_like(scores).scatter_(1, best, 1.0)),
         }
         models = [[source.model_key for source in self.sources], config.head]
+        stage = cache.stage("heads", Fusion._accuracies, self.sources[0].features.code)
         for kind, logits in (("average", torch.zeros_like(scores)), ("otce", scores / config.fusion.temperature)):
             weights = logits.softmax(1)
             for merge in MERGES:
                 inputs = [[*key, models, merge, row] for key, row in zip(keys, weights.tolist(), strict=True)]
-                found = measure("fusion", inputs, partial(self._accuracies, weights, merge), _HEADS_AT_ONCE)
+                found = measure(stage, "fusion", inputs, partial(self._accuracies, weights, merge), _HEADS_AT_ONCE)
                 methods[f"{kind}_{merge}"] = [one.value for one in found], weights
         return [
             {"target": self.target.name, "task": task.index, "method": method, "accuracy": accuracies[index]}

@@ -1,5 +1,6 @@
 """Looks at a backbone's features at each moment of a transfer. Nothing here feeds back into training."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,12 @@ import torch
 from torch import Tensor
 
 from otce.data.labelled import LabelledImages
+from otce.errors import OTCEError
 from otce.metrics.differences import f_otce
 from otce.metrics.moments import class_means
-from otce.models.source import Source
 from otce.training.transfer import Transfer
+
+log = logging.getLogger(__name__)
 
 MOMENTS = ("before", "after_stage", "after_finetune")
 MEASURES = ("training_score", "held_out_score", "class_mean_accuracy")
@@ -28,7 +31,17 @@ class Observer:
     pictured: bool
 
     def look(self, transfer: Transfer) -> dict[str, Any]:
-        """The `MEASURES`, and under "picture" the points to draw. A source without data gives no scores."""
+        """The `MEASURES`, and under "picture" the points to draw. A source without data gives no scores.
+
+        A look that fails is empty, because a diagnostic must not cost a trained model.
+        """
+        try:
+            return self._look(transfer)
+        except (OTCEError, RuntimeError, MemoryError) as error:
+            log.warning("The features of %s could not be looked at, which changes no result: %s", transfer.name, error)
+            return {}
+
+    def _look(self, transfer: Transfer) -> dict[str, Any]:
         train, held_out = transfer.features(self.train), transfer.features(self.held_out)
         zs, ys = transfer.source.features, transfer.source.labels
         if self.source_images:
@@ -74,17 +87,3 @@ def _plane(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         within = features - means[index]
         axes[:, 1] = torch.linalg.svd(within, full_matrices=False).Vh[0] * axes[:, 0].norm()
     return centre, axes
-
-
-def watched(
-    transfer: Transfer, observer: Observer, validation: LabelledImages | None = None
-) -> tuple[Source, dict[str, dict[str, Any]]]:
-    """Runs a transfer; returns its model, and what the observer saw after each phase that it has."""
-    looks = {}
-    if transfer.recipe.stage.runs:
-        transfer.run_stage()
-        looks["after_stage"] = observer.look(transfer)
-    model = transfer.finetune(validation)
-    if transfer.recipe.finetune.runs:
-        looks["after_finetune"] = observer.look(transfer)
-    return model, looks

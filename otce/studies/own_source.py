@@ -13,9 +13,10 @@ from otce.data.tasks import source_classes
 from otce.errors import InputError
 from otce.models.runtime import find_device
 from otce.store.cache import Cache
+from otce.store.code import code_of
 from otce.store.files import user_path
 from otce.store.identity import run_identity
-from otce.studies.sources import CachedSource, starting_point
+from otce.studies.sources import cached_source, starting_point
 from otce.studies.timing import Stopwatch
 from otce.training.fit import Fitter
 
@@ -53,14 +54,14 @@ class OwnSource:
         self.domain = whole.subset(chosen, config.pretrain.max_images_per_class)
         self.initial_weights, _ = starting_point(config.backbone)
         images = [self.domain.name, chosen, content(self.domain.train), content(self.domain.test)]
-        self.identity = run_identity(config, images, self.initial_weights)
+        self.code = code_of(type(self))
+        self.identity = run_identity(config, self.code, images, self.initial_weights)
 
     def run(self, logger: Logger | None) -> OwnSourceResult:
         config, domain = self.config, self.domain
         fitter = Fitter(config.trainer, logger)
-        source = CachedSource.of(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
+        source = cached_source(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
         trained, tested = image_count(domain.train), image_count(domain.test)
         accuracy = source.accuracy_on(domain) if tested else None
-        return OwnSourceResult(
-            config, domain.name, source.folder, domain.classes, trained, tested, accuracy, domain.notes
-        )
+        notes = domain.notes + self.cache.ledger.kept
+        return OwnSourceResult(config, domain.name, source.folder, domain.classes, trained, tested, accuracy, notes)

@@ -3,7 +3,8 @@
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -21,6 +22,7 @@ from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE
 from otce.models.runtime import find_device
 from otce.store.cache import Cache
+from otce.store.code import code_of
 from otce.store.files import default_cache_dir, user_path
 from otce.store.keys import digest
 from otce.studies.candidate_features import CandidateFeatures, from_features, from_model
@@ -79,12 +81,20 @@ def _named(sources: Any) -> dict[str, Candidate]:
     return named
 
 
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """From the caller's gradients, random numbers and autocast."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+        yield
+
+
 class Ranking:
     """Making one checks the target and every setting; `run` then does the long work."""
 
     def __init__(self, target: str | Path | None, sources: Any, config: RankConfig) -> None:
         self.config, self.candidates = config, _named(sources)
         self.cache, self.metrics = Cache.of(config), load_metrics(config.metrics)
+        self.code = code_of(type(self), *(metric.code for metric in self.metrics))
         find_device(config.trainer)
         self.target: ScoredImages | None = None
         if target is None:
@@ -102,13 +112,21 @@ class Ranking:
                 "target", user_path(target).absolute(), config.max_samples, config.seed, self.cache
             )
 
+    def candidate_keys(self) -> dict[str, str] | None:
+        """Each candidate's `Scores.key`, or None if one fails. It loads them, and embeds nothing."""
+        try:
+            with _isolated():
+                return {name: self._features(name).identity for name in self.candidates}
+        except Exception:  # `run` names the failure.
+            return None
+
     def run(self) -> RankingResult:
         notes = list(self.target.notes) if self.target else []
         if self.target:
             log.info("The target: %d images in %d classes", len(self.target.samples), len(self.target.classes))
         for note in notes:
             log.info(note)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+        with _isolated():
             scores = [self._scores(number, name) for number, name in enumerate(self.candidates, 1)]
         if not any(one.prediction for one in scores):
             raise InputError(f"no candidate could be ranked:{listing(_failures(scores))}")
@@ -138,7 +156,7 @@ class Ranking:
         log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
         try:
             found = self._features(name)
-            scores = CandidateScorer(found, self.config, Measurer(self.cache, Stopwatch(), name)).run(self.metrics)
+            scores = CandidateScorer(found, self.config, self.cache, Measurer(Stopwatch(), name)).run(self.metrics)
         except OTCEError as error:
             return Scores(name, errors=[str(error)])
         except OSError:
@@ -202,6 +220,7 @@ def rank(
     max_source_samples: int = RankConfig.max_source_samples,
     seed: int = 0,
     cache_dir: str | Path | None = None,
+    recompute: Sequence[str] = (),
     accelerator: str = "auto",
     precision: str = TrainerConfig.precision,
     batch_size: int = TrainerConfig.batch_size,
@@ -224,9 +243,11 @@ def rank(
         dict(metrics or {}),
         SolverConfig(**solver),
         TrainerConfig(accelerator, precision=precision, batch_size=batch_size),
+        [recompute] if isinstance(recompute, str) else list(recompute),
     )
-    result = Ranking(target, sources, config).run()
+    ranking = Ranking(target, sources, config)
+    result = ranking.run()
     for failure in result.failures:
         warnings.warn(failure, stacklevel=2)
-    result.table.attrs["notes"] = result.notes
+    result.table.attrs |= {"notes": result.notes, "cache": ranking.cache.ledger.lines()}
     return result.table

@@ -4,6 +4,7 @@ import logging
 import math
 import statistics
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from lightning.pytorch.loggers import Logger
 from safetensors.torch import load_file
 
 from otce.config.checks import require
+from otce.config.segmentation import SegmentationConfig
 from otce.config.study import StudyConfig
 from otce.data.names import chosen
-from otce.data.sequences import VideoSequence, load_sequences
+from otce.data.sequences import Frames, VideoSequence, load_sequences
 from otce.metrics.fitted import OTCE
 from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
 from otce.metrics.plugin import jc_otce
@@ -23,6 +25,7 @@ from otce.models.segmenter import Segmenter
 from otce.models.source import WEIGHTS
 from otce.models.weights import serialised
 from otce.store.cache import Cache
+from otce.store.code import code_of
 from otce.store.identity import job_identity, run_identity
 from otce.store.keys import derive_seed
 from otce.store.parts import Part
@@ -47,6 +50,7 @@ class SegmentationResult:
     correlations: pd.DataFrame
     frames: dict[str, dict[str, int]]
     seconds: dict[str, float]  # each metric's median for a transfer
+    notes: list[str]
 
 
 class SegmentationStudy:
@@ -67,7 +71,8 @@ class SegmentationStudy:
             self.sequences = load_sequences(config.data, self.settings)
         self.sources = chosen("source_domain", config.source_domain, [one.name for one in self.sequences])
         contents = [[one.name, one.train.key, one.test.key] for one in self.sequences]
-        self.whole = run_identity(config, contents, [metric.key for metric in self.metrics])
+        self.code = code_of(type(self), analyse_segmentation, *(metric.code for metric in self.metrics))
+        self.whole = run_identity(config, self.code, contents)
         self.identity = job_identity(config, self.whole)
 
     def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
@@ -80,27 +85,39 @@ class SegmentationStudy:
                 log.info("Source %s, width %d", source.name, width)
                 model, key = self.segmenter(source, width, fitter)
                 for target in (one for one in self.sequences if one is not source):
-                    measurer = Measurer(self.cache, self.stopwatch, f"{source.name} to {target.name}")
-                    found = SegmenterTransfer(model, source, target, config, fitter).row(key, self.metrics, measurer)
+                    measurer = Measurer(self.stopwatch, f"{source.name} to {target.name}")
+                    transfer = SegmenterTransfer(model, source, target, config, fitter)
+                    found = transfer.measure(key, self.metrics, self.cache, measurer)
                     names = {"source": source.name, "width": width, "target": target.name}
                     row = {"setting": "segmentation", "seed": config.seed, **names, **found}
                     part.add(source.name, len(part.plan[source.name]), row)
                     part.plan[source.name].append(0)
+        part.details["notes"] = [note for one in self.sequences for note in one.notes] + self.cache.ledger.kept
         return part, {}
 
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
         settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)
-
-        def build(folder: Path) -> None:
-            trained = train_segmenter(source.train, width, settings, seed, fitter, f"{source.name} width {width}")
-            (folder / WEIGHTS).write_bytes(serialised(trained.state_dict()))
-
-        training = [settings.classes, settings.steps, settings.batch_size, settings.learning_rate]
+        name = f"{source.name} width {width}"
+        build = partial(_save_trained, source.train, width, settings, seed, fitter, name)
+        inputs = [
+            source.train.key,
+            width,
+            settings.classes,
+            settings.steps,
+            settings.batch_size,
+            settings.learning_rate,
+        ]
         with self.stopwatch.stage("pretraining"):
-            entry = self.cache.folder("segmenters", [source.train.key, width, training, seed], build)
+            entry = self.cache.stage("sources", _save_trained).folder([*inputs, seed], build, f"the source {name}")
         model = Segmenter(width, settings.classes)
         model.load_state_dict(load_file(entry.path / WEIGHTS))
         return model, entry.checksums[WEIGHTS]
+
+
+def _save_trained(
+    frames: Frames, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str, folder: Path
+) -> None:
+    (folder / WEIGHTS).write_bytes(serialised(train_segmenter(frames, width, config, seed, fitter, name).state_dict()))
 
 
 def analyse_segmentation(config: StudyConfig, part: Part) -> SegmentationResult:
@@ -110,7 +127,7 @@ def analyse_segmentation(config: StudyConfig, part: Part) -> SegmentationResult:
     transfers.insert(len(transfers.columns) - len(metrics) + 1, "otce", list(map(float, fixed)))
     medians = {metric: statistics.median(took[metric] for took in seconds) for metric in metrics}
     found = _correlations(transfers, metrics, config.seed)
-    return SegmentationResult(config, transfers, metrics, found, part.details["frames"], medians)
+    return SegmentationResult(config, transfers, metrics, found, part.details["frames"], medians, part.notes)
 
 
 def _correlations(transfers: pd.DataFrame, metrics: list[str], seed: int) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Measures and scores the transfers of one source segmenter to other sequences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
@@ -16,10 +16,13 @@ from otce.metrics.pixels import pixel_differences
 from otce.metrics.plugin import MetricInputs
 from otce.models.runtime import find_device
 from otce.models.segmenter import Segmenter, enlarged
+from otce.store.cache import Cache
 from otce.store.keys import derive_seed
+from otce.store.stage import Stage
 from otce.studies.measured import Measured, Measurer
-from otce.studies.plugins import Metric, own_code_key
+from otce.studies.plugins import Metric
 from otce.studies.predicted import probe_columns
+from otce.studies.timing import Stopwatch
 from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads
 from otce.training.linear_head import HeadTask
@@ -47,28 +50,34 @@ class SegmenterTransfer:
         self.source, self.train = (sequence.train.spread(self.settings.frames) for sequence in (source, target))
         self.seed = derive_seed(config.seed, "pixels", target.name)
 
-    def row(self, model_key: str, metrics: Sequence[Metric], measurer: Measurer) -> dict[str, Any]:
+    def measure(self, model_key: str, metrics: Sequence[Metric], cache: Cache, measurer: Measurer) -> dict[str, Any]:
         """The transfer's measures, with each score's `seconds`."""
 
-        def measure(stage: str, key: Any, compute: Any) -> Measured:
-            def computed(_chosen: list[int]) -> list[Any]:
-                with measurer.stopwatch.stage("features"):
-                    _ = self.features
-                return [compute()]
+        def measure(stage: Stage, label: str, key: Any, compute: Any) -> Measured:
+            computed = partial(self._after_features, measurer.stopwatch, compute)
+            return measurer.each(stage, label, [[model_key, self.train.key, self.seed, key]], computed)[0]
 
-            return measurer.each(stage, [[model_key, self.train.key, self.seed, key]], computed)[0]
-
+        shared = SegmenterTransfer._after_features
         key = [self.source.key, self.settings.pixels, self.settings.draws, self.config.solver]
-        transport, solving = measure("transport", key, self._differences)
+        solving_stage = cache.stage("transport", SegmenterTransfer._differences, shared)
+        transport, solving = measure(solving_stage, "transport", key, self._differences)
         found = Differences(*(torch.tensor(transport[name]) for name in TRANSPORT_COLUMNS))
-        row, seconds = measure("heads", [self.test.key, self.config.head], self._accuracies).value | transport, {}
+        stage, seconds = cache.stage("heads", SegmenterTransfer._accuracies, shared), {}
+        row = measure(stage, "heads", [self.test.key, self.config.head], self._accuracies).value | transport
         for one in metrics:
-            row[one.name], took = measure(
-                f"score {one.name}", [key, one.key], partial(self._score, one, found, measurer.name)
-            )
+            stage = one.stage(cache, solving_stage, SegmenterTransfer._score, shared)
+            compute = partial(self._score, one, found, measurer.name)
+            row[one.name], took = measure(stage, f"score {one.name}", key, compute)
             seconds[one.name] = took + solving * one.reads_plan
-        row["predicted_accuracy"], probing = measure("probes", [self.settings.pixels, own_code_key()], self._predicted)
+        stage = cache.stage("prediction", SegmenterTransfer._predicted, shared)
+        row["predicted_accuracy"], probing = measure(stage, "probes", self.settings.pixels, self._predicted)
         return row | {"seconds": {"otce": solving, "predicted_accuracy": probing, **seconds}}
+
+    def _after_features(self, stopwatch: Stopwatch, compute: Callable[[], Any], _chosen: list[int]) -> list[Any]:
+        """So that the features' time is not counted for the first stage that needs them."""
+        with stopwatch.stage("features"):
+            _ = self.features
+        return [compute()]
 
     def _maps(self, frames: Frames) -> Iterator[tuple[Tensor, Tensor]]:
         """A few frames' features on the CPU, and their masks."""

@@ -1,22 +1,24 @@
 """The sources of a study, pretrained once and then read from the cache."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from otce.config.study import BackboneConfig, StudyConfig
+from otce.config.study import BackboneConfig, PretrainConfig, StudyConfig
 from otce.data.domains import Domain
 from otce.data.names import plain
 from otce.data.samples import ClassSamples, content, flatten
 from otce.models.backbones import build_backbone
-from otce.models.feature_cache import Embedded, cached_features
+from otce.models.feature_cache import Embedded, cached_features, feature_code
 from otce.models.source import FEATURES, Source, load_source
 from otce.models.weights import weights_digest
 from otce.store.cache import Cache
 from otce.store.files import remove
 from otce.store.keys import derive_seed
+from otce.store.stage import Stage
 from otce.studies.timing import Stopwatch
 from otce.training.fit import Fitter
 from otce.training.pretrain import pretrain_source
@@ -30,50 +32,23 @@ def starting_point(config: BackboneConfig) -> tuple[str, int]:
 
 @dataclass(frozen=True)
 class CachedSource:
+    """A trained source, with the keys by which the work that is done with it is cached."""
+
     name: str
     model: Source
     folder: Path
     model_key: str
     sample_key: str
+    features: Stage
     cache: Cache
     fitter: Fitter
     stopwatch: Stopwatch
-
-    @classmethod
-    def of(
-        cls,
-        domain: Domain,
-        initial_weights: str,
-        config: StudyConfig,
-        cache: Cache,
-        fitter: Fitter,
-        stopwatch: Stopwatch,
-    ) -> CachedSource:
-        """The source trained on all of `domain`'s training images."""
-        seed = derive_seed(config.seed, "pretrain", plain(domain.name))
-
-        def build(folder: Path) -> None:
-            # Beside the scratch folder, so that they outlast a killed run.
-            checkpoints = folder.with_suffix(".checkpoints")
-            pretrain_source(
-                domain.train, config.backbone, config.pretrain, seed, fitter, domain.name, checkpoints
-            ).save(folder)
-            remove(checkpoints)
-
-        inputs = [content(domain.train), domain.classes, config.backbone, initial_weights, config.pretrain, seed]
-        # Several devices train other weights than one does.
-        inputs += [devices] if (devices := fitter.config.devices) > 1 else []
-        with stopwatch.stage("pretraining"):
-            entry = cache.folder("sources", inputs, build)
-        model = load_source(entry.path)
-        # Later work is keyed by the weights themselves, which another device would train differently.
-        return cls(domain.name, model, entry.path, model.key, entry.checksums[FEATURES], cache, fitter, stopwatch)
 
     def embed(self, images: ClassSamples, target: str) -> Embedded:
         samples, description = flatten(images)[0], f"embed {target} with {self.name}"
         with self.stopwatch.stage("features"):
             return cached_features(
-                self.model.extractor, self.model_key, samples, self.fitter.config, self.cache, description
+                self.model.extractor, self.model_key, samples, self.fitter.config, self.features, description
             )
 
     @torch.no_grad()
@@ -83,3 +58,35 @@ class CachedSource:
     def accuracy_on(self, domain: Domain) -> float:
         predicted = self.probabilities(self.embed(domain.test, domain.name).features).argmax(1)
         return float((predicted == torch.tensor(flatten(domain.test)[1])).double().mean())
+
+
+def cached_source(
+    domain: Domain, initial_weights: str, config: StudyConfig, cache: Cache, fitter: Fitter, stopwatch: Stopwatch
+) -> CachedSource:
+    """The source trained on all of `domain`'s training images."""
+    seed = derive_seed(config.seed, "pretrain", plain(domain.name))
+    inputs = [content(domain.train), domain.classes, config.backbone, initial_weights, config.pretrain, seed]
+    # Several devices train other weights than one does.
+    inputs.append(fitter.config.devices)
+    build = partial(_save_pretrained, domain.train, config.backbone, config.pretrain, seed, fitter, domain.name)
+    with stopwatch.stage("pretraining"):
+        entry = cache.stage("sources", _save_pretrained).folder(inputs, build, f"the source {domain.name}")
+    model = load_source(entry.path)
+    # Later work is keyed by the weights themselves, which another device would train differently.
+    keys, features = (model.key, entry.checksums[FEATURES]), cache.stage("features", feature_code(model.extractor))
+    return CachedSource(domain.name, model, entry.path, *keys, features, cache, fitter, stopwatch)
+
+
+def _save_pretrained(
+    images: ClassSamples,
+    backbone: BackboneConfig,
+    config: PretrainConfig,
+    seed: int,
+    fitter: Fitter,
+    name: str,
+    folder: Path,
+) -> None:
+    # Beside the scratch folder, so that they outlast a killed run.
+    checkpoints = folder.with_suffix(".checkpoints")
+    pretrain_source(images, backbone, config, seed, fitter, name, checkpoints).save(folder)
+    remove(checkpoints)

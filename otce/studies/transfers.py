@@ -22,7 +22,7 @@ from otce.metrics.plugin import MetricInputs
 from otce.models.feature_cache import Embedded
 from otce.studies.measured import Measured, Measurer
 from otce.studies.noise import noise_draws
-from otce.studies.plugins import Metric, own_code_key
+from otce.studies.plugins import Metric
 from otce.studies.predicted import probe_columns
 from otce.studies.sources import CachedSource
 from otce.training.fit import Fitter
@@ -75,7 +75,7 @@ class Transfers:
         resize = self.source.model.preprocessing.resized
         return [LabelledImages.of(side, resize) for side in (self.target.train, self.target.test)]
 
-    def rows(self, metrics: Sequence[Metric]) -> list[dict[str, Any]]:
+    def measure(self, metrics: Sequence[Metric]) -> list[dict[str, Any]]:
         """Each transfer's measures, with the `seconds` that they took."""
         config, source = self.config, self.source
         subsets = [self.target.subset(task.classes) for task in self.tasks]
@@ -86,23 +86,26 @@ class Transfers:
             [*key, content(subset.test), config.finetune if finetunes else config.head, task.seed]
             for key, subset, task in zip(model_keys, subsets, self.tasks, strict=True)
         ]
-        measure = Measurer(source.cache, source.stopwatch, self.name).each
+        measure, cache, features = Measurer(source.stopwatch, self.name).each, source.cache, source.features.code
 
         # Scores come first: they are quick, and a user's metric may fail.
+        solving_stage = cache.stage("transport", Transfers._differences, features)
         try:
-            transport = measure("transport", data_keys, self._differences, _SOLVED_AT_ONCE)
+            transport = measure(solving_stage, "transport", data_keys, self._differences, _SOLVED_AT_ONCE)
         except ConvergenceError as error:
             raise ConvergenceError(f"{self.name}: {error}") from None
-        probes = measure("probes", [[*key, own_code_key()] for key in model_keys], self._probes)
+        probes = measure(cache.stage("prediction", Transfers._probes, features), "probes", model_keys, self._probes)
         scores = {}
         for metric in metrics:
-            keys = [[*key, metric.key] for key in data_keys]
-            scores[metric.name] = measure(f"score {metric.name}", keys, partial(self._scores, metric, transport))
-        accuracies = (
-            measure("finetuning", accuracy_keys, self._finetuned)
-            if finetunes
-            else measure("heads", accuracy_keys, self._retrained, _HEADS_AT_ONCE)
-        )
+            stage = metric.stage(cache, solving_stage, Transfers._scores, features)
+            compute = partial(self._scores, metric, transport)
+            scores[metric.name] = measure(stage, f"score {metric.name}", data_keys, compute)
+        if finetunes:
+            stage = cache.stage("finetuning", Transfers._finetuned, features)
+            accuracies = measure(stage, "finetuning", accuracy_keys, self._finetuned)
+        else:
+            stage = cache.stage("heads", Transfers._retrained, features)
+            accuracies = measure(stage, "heads", accuracy_keys, self._retrained, _HEADS_AT_ONCE)
         rows = []
         for index, task in enumerate(self.tasks):
             rows.append(

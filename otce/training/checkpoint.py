@@ -6,6 +6,7 @@ from pathlib import Path
 from lightning import Callback, LightningModule, Trainer
 
 from otce.store.keys import file_digest
+from otce.store.sharing import make_folder, share
 
 SECONDS_BETWEEN = 30.0
 
@@ -22,9 +23,11 @@ class Checkpoint(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.strategy.broadcast(time.time() - self.saved_at >= SECONDS_BETWEEN):
             return
+        make_folder(self.folder)
         trainer.save_checkpoint(new := self.folder / "new", weights_only=False)
         if trainer.is_global_zero:
             kept = new.replace(self.folder / f"{file_digest(new)}.ckpt")
+            share(kept)
             for old in set(self.folder.iterdir()) - {kept}:
                 old.unlink()
         self.saved_at = time.time()

@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -25,6 +26,7 @@ from otce.models.runtime import find_device
 from otce.store.files import read_json
 from otce.training.checkpoint import Checkpoint
 from otce.training.monitor import Curve, Monitor, log_point
+from otce.training.ranks import SameCode, SharedBatchNorm
 
 _CURVE_POINTS = 20
 
@@ -41,6 +43,20 @@ def _quiet_lightning() -> Iterator[None]:
             yield
     finally:
         log.setLevel(level)
+
+
+class _HandlerKept(Callback):
+    """Lightning ends a fit at SIGTERM. A launcher that handles it must see the job live on, in order to requeue it."""
+
+    def __init__(self, devices: int) -> None:
+        own = signal.getsignal(signal.SIGTERM)
+        is_handled = own not in (None, signal.SIG_DFL) and threading.current_thread() is threading.main_thread()
+        # The ranks leave the signal to the process that started them.
+        self.handler = (own if devices == 1 else signal.SIG_IGN) if is_handled else None
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.handler is not None:
+            signal.signal(signal.SIGTERM, self.handler)
 
 
 @dataclass(frozen=True)
@@ -80,11 +96,11 @@ class Fitter:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         # Spawned ranks run only the fit, where plain DDP would run the whole command again in each.
         options |= {"devices": self.config.devices, "strategy": "ddp_spawn", "use_distributed_sampler": False}
-        options["sync_batchnorm"] = find_device(self.config).type == "cuda"
+        options["plugins"] = [SharedBatchNorm()] if find_device(self.config).type == "cuda" else []
         with TemporaryDirectory() as scratch:
             monitor = Monitor(name, batches, epochs * batches, outbox := Path(scratch, "curve.json"))
             try:
-                Fitter(self.config)._fit(module, None, monitor, checkpoints, start, **options)
+                Fitter(self.config)._fit(module, None, monitor, [SameCode(module), *checkpoints], start, **options)
             except ProcessRaisedException as error:
                 raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
             for point in read_json(outbox):
@@ -98,15 +114,16 @@ class Fitter:
         callbacks: Sequence[Callback],
         start: Path | None = None,
         devices: int = 1,
+        plugins: Sequence[Any] = (),
         **options: Any,
     ) -> None:
         with _quiet_lightning(), closing(monitor):
             trainer = Trainer(
                 accelerator=find_device(self.config).type,
                 # Named, or Lightning would take a Slurm allocation for a distributed run.
-                plugins=[LightningEnvironment()],
+                plugins=[LightningEnvironment(), *plugins],
                 logger=self.logger or False,
-                callbacks=[monitor, *callbacks],
+                callbacks=[monitor, *callbacks, _HandlerKept(devices)],
                 enable_checkpointing=False,
                 enable_model_summary=False,
                 enable_progress_bar=False,

@@ -1,0 +1,90 @@
+"""Which settings a job leaves unread, so that typing one is an error and not a silent nothing."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+
+from otce.config.evaluate import EvaluateConfig, RankConfig
+from otce.config.finetune import CONTROL, META_LEARNERS, TUNED, FinetuneConfig
+from otce.config.study import StudyConfig
+from otce.errors import InputError
+
+type Config = StudyConfig | FinetuneConfig | EvaluateConfig
+# Settings or whole sections, and why they are not read.
+type _Unread = Iterator[tuple[Iterable[str], str]]
+
+
+def require_used(keys: Iterable[str], jobs: Iterable[Config]) -> None:
+    """Raises for any of the dotted `keys` that none of the jobs reads. It stops at the first jobs that read all."""
+    reasons = dict.fromkeys(keys, "")
+    for config in jobs:
+        unread = {name: reason for names, reason in _unread(config) for name in names}
+        reasons = {key: unread[name] for key in reasons for name in unread if f"{key}.".startswith(f"{name}.")}
+        if not reasons:
+            return
+    for key, reason in reasons.items():
+        if reason:
+            raise InputError(f"{key} would change nothing, because {reason}")
+
+
+def _unread(config: Config) -> _Unread:
+    if config.logger.name != "wandb":
+        yield [f"logger.{one.name}" for one in fields(config.logger) if one.name != "name"], "it needs logger=wandb"
+    if isinstance(config, StudyConfig):
+        yield from _in_study(config)
+        return
+    yield ["budget.pretrain_epochs"], "it is for train.py"
+    if isinstance(config, FinetuneConfig):
+        yield from _in_finetuning(config)
+    elif config.runs:
+        ranking = {one.name for one in fields(RankConfig)} - {"cache_dir", "trainer"}
+        yield [*ranking, "name", "budget"], "a merge takes its settings from the jobs"
+
+
+def _in_study(config: StudyConfig) -> _Unread:
+    if config.ground_truth == "finetune":
+        yield ["head"], "ground_truth=finetune starts from the default head, and trains by finetune.*"
+    else:
+        yield ["finetune"], "it needs ground_truth=finetune"
+    for section, analysis in (("fusion", "fusion"), ("published_selection", "selection")):
+        if analysis not in config.analyses:
+            yield [section], f"analyses does not list {analysis}"
+    if not config.data.rendered:
+        yield ["data.rendered_images_per_class"], "the data are not rendered"
+    if config.budget.pretrain_epochs != config.pretrain.epochs:
+        yield ["budget.pretrain_epochs"], "pretrain.epochs does not follow it here"
+    if config.budget.image_size != config.backbone.image_size:
+        yield ["budget.image_size"], "backbone.image_size does not follow it here"
+    if config.only_pretrain:
+        transfers = ["tasks", "ground_truth", "head", "finetune", "analyses", "fusion", "solver", "metrics"]
+        others = ["source_domain", "data.domains", "segmentation", "published", "published_selection"]
+        yield transfers + others, "this run only pretrains one source"
+    elif config.segmentation:
+        classifiers = ["backbone", "pretrain", "tasks", "published", "budget.image_size", "budget.pretrain_epochs"]
+        yield classifiers, "a study of segmenters follows segmentation.*"
+
+
+def _in_finetuning(config: FinetuneConfig) -> _Unread:
+    methods = {method for name in config.backbones for method in config.methods_of(name)} or {config.method}
+    for name, recipe in config.recipes.items():
+        prefix = f"recipes.{name}"
+        if name == TUNED and TUNED not in methods and CONTROL in methods:
+            yield [f"{prefix}.transport", f"{prefix}.entropy_weight"], "the control has no transport term"
+        elif name not in methods:
+            yield [prefix], f"neither method nor methods names the recipe {name}: is it misspelt?"
+            continue
+        if not recipe.stage.runs:
+            unread = {one.name for one in fields(recipe.stage)} - {"steps", "epochs"}
+            yield [f"{prefix}.stage.{key}" for key in unread], f"{prefix}.stage.steps is 0"
+        if not recipe.uses_transport:
+            yield [f"{prefix}.transport"], f"the recipe {name} has no stage, entropy_weight or coupled head"
+    if not config.is_benchmark:
+        benchmark = ["data", "episodes", "pretrain", "meta", "published", "keep_sources"]
+        yield benchmark, f"it is for the few-shot benchmarks, and your images train by recipes.{config.method}.*"
+        if config.method not in (TUNED, CONTROL):
+            yield ["bolder_attempts"], f"only {TUNED} and {CONTROL} make further attempts"
+        return
+    yield ["bolder_attempts", "split", "budget.image_size"], "it is for your own images, and this is a benchmark"
+    if "maml" not in methods:
+        yield ["meta.maml"], "methods does not list maml"
+    if methods.isdisjoint(META_LEARNERS):
+        yield ["meta"], "no meta-learner runs"
