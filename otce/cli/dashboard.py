@@ -2,16 +2,16 @@
 
 import argparse
 
-lazy from otce.report.dashboard import METRICS, dashboard
-lazy from otce.report.tracking import has_key
+from otce.cli.failures import short_errors
+lazy from otce.report.dashboard import METRICS, save_dashboard
 
 
 def main() -> None:
+    """Prints the address of the saved view."""
     parser = argparse.ArgumentParser(prog="otce-dashboard", description="Save the dashboard in a W&B project.")
-    parser.add_argument("entity", help="your W&B user or team")
-    parser.add_argument("project", nargs="?", default="otce")
+    parser.add_argument("entity", nargs="?", help="your W&B user or team; by default, the one that W&B is set to")
+    parser.add_argument("project", nargs="?", help="by default, the one that W&B is set to, or else otce")
     parser.add_argument("--metrics", nargs="+", help="the columns to plot; the paper's by default")
     arguments = parser.parse_args()
-    if not has_key():
-        raise SystemExit("error: saving a dashboard needs a W&B key: run wandb login, or set WANDB_API_KEY")
-    print(dashboard(arguments.entity, arguments.project, arguments.metrics or METRICS).save().url)
+    with short_errors():
+        print(save_dashboard(arguments.entity, arguments.project, arguments.metrics or METRICS))

@@ -26,9 +26,10 @@ class TrainerConfig:
 
 @dataclass
 class LoggerConfig:
+    """All but `name` are for W&B, whose own settings decide what is left unset here."""
+
     name: str = "csv"
-    # For W&B. The group is a sweep's folder by default, and the mode is online if there is a key.
-    project: str = "otce"
+    project: str | None = None
     entity: str | None = None
     group: str | None = None
     mode: str | None = None

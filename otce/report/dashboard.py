@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import wandb
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace, WorkspaceSettings
 
+from otce.config.run import LoggerConfig
+from otce.errors import InputError
 from otce.report.titles import title
+from otce.report.wandb_session import DEFAULT_PROJECT, LOCAL_MODES, has_credentials, session
 
 METRICS = ("predicted_accuracy", "otce", "f_otce", "leep", "nce", "h_score")
 _SWEPT = ("seed", "backbone.name", "solver.epsilon")
@@ -17,6 +21,7 @@ def _bars(heading: str, keys: Sequence[str]) -> panels.BarPlot:
 
 
 def dashboard(entity: str, project: str, metrics: Sequence[str] = METRICS) -> Workspace:
+    """The view, not yet saved."""
     correlations = [f"pearson/{metric}" for metric in metrics]
     axes: list[Any] = [*map(panels.Config, _SWEPT), *map(panels.SummaryMetric, ("accuracy", *correlations[:2]))]
     sections: dict[str, Any] = {
@@ -51,3 +56,18 @@ def dashboard(entity: str, project: str, metrics: Sequence[str] = METRICS) -> Wo
         sections=[Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
         settings=WorkspaceSettings(max_runs=50),
     )
+
+
+def save_dashboard(entity: str | None, project: str | None, metrics: Sequence[str] = METRICS) -> str:
+    """Returns the view's address. What is not given is chosen as for a job's run."""
+    try:
+        with session(LoggerConfig("wandb", project, entity)) as resolved:
+            if resolved.mode in LOCAL_MODES:
+                raise InputError(f"its mode is {resolved.mode}: run wandb online, or set WANDB_MODE=online")
+            if not has_credentials():
+                raise InputError(f"it has no credentials for {resolved.base_url}: run wandb login")
+            if not (entity := resolved.entity or wandb.Api().default_entity):
+                raise InputError("the account has no default entity: name one")
+            return dashboard(entity, resolved.project or DEFAULT_PROJECT, metrics).save().url
+    except Exception as error:  # W&B's client raises many kinds.
+        raise InputError(f"W&B could not save the dashboard: {error}") from error

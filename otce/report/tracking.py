@@ -93,7 +93,7 @@ def _start(config: LoggerConfig, settings: dict[str, Any], folder: Path, identit
     for mode in modes_to_try(config):
         with _harmless(f"start {mode}"):
             return wandb.init(
-                project=config.project,
+                project=config.project or "otce",
                 entity=config.entity,
                 group=config.group or group,
                 name=folder.name,
