@@ -46,10 +46,10 @@ def cache(tmp_path):
 def write_domains():
     """Writes domains of small, learnable images; `layout` is each class folder's path under the root."""
 
-    def write(root, domains=("art", "photo"), classes=6, images=10, layout="{domain}/{name}"):
+    def write(root, domains=("art", "photo"), classes=6, images=10, layout="{domain}/{name}", seed=1):
         colours = np.random.default_rng(0).uniform(90, 160, (classes, 1, 1, 3))
         for number, domain in enumerate(domains):
-            rng = np.random.default_rng(number + 1)
+            rng = np.random.default_rng(number + seed)
             for label in range(classes):
                 folder = root / layout.format(domain=domain, name=f"class_{label}")
                 folder.mkdir(parents=True)
@@ -77,7 +77,7 @@ def benchmark_root(tmp_path_factory, write_domains):
     write_domains(root, ["101_ObjectCategories"], 4, 6, "caltech101/{domain}/{name}")
     objects = root / "caltech101/101_ObjectCategories"
     (objects / "class_3").rename(objects / "BACKGROUND_Google")
-    write_domains(root, ["val", "test"], 3, 6, "miniImageNet/images/{domain}_{name}")
+    write_domains(root, ["val", "test"], 3, 6, "miniImageNet/images/{domain}_{name}", seed=2)
     for part in ("val", "test"):
         paths = sorted((root / "miniImageNet/images").glob(f"{part}_*/*"))
         rows = [f"{path.parent.name}/{path.name},{path.parent.name}\n" for path in paths]

@@ -53,7 +53,9 @@ entry_points(group="console_scripts")["otce-train"].load()()
     done = python("-c", evaluate, "output_dir=ranked", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "ranked/ranking.csv")["source"][0] == "print"
-    assert len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 4 + 1
+    assert (
+        len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 4 + 1 + 3
+    )  # the study's, the few-shot one, the meta-learners
 
 
 def test_a_terminated_fit_does_not_look_successful(tmp_path):
@@ -73,6 +75,45 @@ class Module(lightning.LightningModule):
 Fitter(TrainerConfig("cpu")).fit_steps(Module(), [0, 1, 2], "fit")
 """
     assert python("-c", program, cwd=tmp_path).returncode == 143
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="signals a process group")
+def test_a_preempted_fit_lives_for_its_launcher_to_requeue(tmp_path, write_domains):
+    """As Slurm does, it signals every process of the job. submitit passes SIGTERM over, and requeues at SIGUSR2."""
+    write_domains(tmp_path, ("art",), classes=2, images=20)
+    program = """
+import os, signal, subprocess, time
+from spying import Spy
+from otce.cli.train import main
+from otce.training.pretrain import PretrainModule
+
+def preempt(given):
+    if given["index"] == 3:
+        for name in ("TERM", "USR2"):
+            subprocess.run(f"kill -{name} -{os.getpid()}", shell=True, start_new_session=True, check=True)
+        time.sleep(0.2)
+
+os.setsid()
+signal.signal(signal.SIGTERM, lambda *_: print("passed over"))
+parent = os.getpid()
+signal.signal(signal.SIGUSR2, lambda *_: print("requeued") if os.getpid() == parent else os._exit(255))
+Spy().before(PretrainModule.training_step, preempt)
+main()
+"""
+    settings = "experiment=source", "data.root=art", "backbone=lenet", "pretrain.epochs=2", "pretrain.batch_size=2"
+    paths = os.pathsep.join((str(ROOT), str(ROOT / "tests")))
+    done = python("-c", program, *settings, "trainer=cpu", "trainer.workers=1", cwd=tmp_path, PYTHONPATH=paths)
+    assert (done.returncode, done.stdout.count("passed over"), done.stdout.count("requeued")) == (0, 2, 2), done.stderr
+
+
+def test_a_refused_submission_gives_sbatchs_cause(tmp_path):
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text("#!/bin/sh\necho 'sbatch: error: invalid partition specified: gpus' >&2\nexit 1\n")
+        (tmp_path / name).chmod(0o755)
+    path = os.pathsep.join((str(tmp_path), os.environ["PATH"]))
+    done = python(ROOT / "train.py", "-m", "seed=0,1", "hydra/launcher=slurm", cwd=tmp_path, PATH=path)
+    assert done.stderr.endswith("none has started: sbatch: error: invalid partition specified: gpus\n")
+    assert "killed" not in done.stderr
 
 
 def test_the_version_is_the_packages(tmp_path):
@@ -104,6 +145,12 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
     assert table["source"].value_counts().to_dict() == {"art": 30, "photo": 30}
     assert (table["rows"] == table["target_samples"]).all()
     assert "nce" not in table
+    assert sorted(path.name[:-9] for path in tmp_path.glob("a=b/folder-*")) == [
+        f"folder-source_domain={name}" for name in ("art", "photo")
+    ]
+    assert "[source_domain=photo] Source 1 of 1: photo" in done.stderr
+    assert "[source_domain=art] Report: " in done.stdout
+    assert done.stdout.endswith("To merge its jobs: python evaluate.py runs=a=b\n")
 
 
 @pytest.mark.parametrize(
@@ -112,6 +159,11 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
         (["solver.epsilom=1"], "did you mean solver.epsilon"),
         (["+solver.typo=1"], "no setting solver.typo"),
         (["epsilon=1"], "did you mean solver.epsilon"),
+        (["trainer.gradient_clip_val=1"], "trainer has accelerator, devices, precision, workers, batch_size"),
+        (["ground_truth=finetune", "head.epochs=3"], "head.epochs would change nothing, because ground_truth=finetune"),
+        (["-m", "seed=0,1", "finetune.epochs=3"], "finetune.epochs would change nothing"),
+        (["hydra/launcher=slurm"], "hydra/launcher=slurm needs -m"),
+        (["recompute=[source]"], "each of recompute must be one of images, sources"),
         (["data.domains=[art,", "photo]"], "'photo]' is not key=value"),
         (["tasks.count=many"], "tasks.count"),
         (["tasks.count=0"], "tasks.count must be"),

@@ -1,11 +1,19 @@
 """Two CPU ranks under Lightning's DDP."""
 
+import copy
+from unittest.mock import Mock
+
 import pandas as pd
 import pytest
+import timm
 import torch
+from lightning import LightningModule
 from test_commands import ROOT, python
 
 import otce
+from otce.config.run import TrainerConfig
+from otce.training import fit
+from otce.training.ranks import SameCode, SharedBatchNorm
 
 
 def test_two_ranks_pretrain_as_one_does(tmp_path, write_domains):
@@ -56,3 +64,33 @@ if __name__ == "__main__":
     assert done.returncode == 0, done.stderr
     gathered, whole = map(float, done.stdout.split()[-2:])
     assert gathered == pytest.approx(whole, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["efficientnet_b0", "mobilenetv3_small_100", "densenet121", "regnety_002", "resnet18"])
+def test_sharing_batch_norm_between_gpus_changes_no_output(name):
+    torch.manual_seed(0)
+    model, images = timm.create_model(name), torch.randn(4, 3, 32, 32)
+    expected, weights = model(images), list(model.state_dict())
+    shared = SharedBatchNorm().apply(copy.deepcopy(model))
+    assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in shared.modules())
+    assert list(shared.state_dict()) == weights
+    torch.testing.assert_close(shared(images), expected)
+
+
+def test_ranks_on_gpus_get_that_converter_and_refuse_edited_code(monkeypatch):
+    monkeypatch.setattr(fit, "find_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(fit, "Trainer", Mock(side_effect=TimeoutError))
+    with pytest.raises(TimeoutError):
+        fit.Fitter(TrainerConfig(devices=2)).fit_on_all_devices(module := Edited(), 1, 1, "fit", None)
+    given = fit.Trainer.call_args.kwargs
+    assert "sync_batchnorm" not in given
+    assert any(isinstance(plugin, SharedBatchNorm) for plugin in given["plugins"])
+    (check,) = (callback for callback in given["callbacks"] if isinstance(callback, SameCode))
+    check.setup(None, module, "fit")
+    monkeypatch.setattr(Edited, "rate", 2)
+    with pytest.raises(otce.InputError, match="edited after this run began"):
+        check.setup(None, module, "fit")
+
+
+class Edited(LightningModule):
+    rate = 1

@@ -1,6 +1,7 @@
 """Every experiment file of train.py at a tiny size, and the analyses against plain loops."""
 
 import json
+import shutil
 
 import hydra
 import numpy as np
@@ -213,3 +214,11 @@ def test_mean_iou_is_over_the_classes_of_the_truth():
     found = segmentation_accuracies((5 * true + predicted).bincount(minlength=25).view(5, 5))
     assert found["mean_iou"] == pytest.approx(jaccard_score(true, predicted, labels=[0, 1, 2], average="macro"))
     assert found["accuracy"] == pytest.approx((true == predicted).double().mean())
+
+
+def test_a_frame_that_trains_one_sequences_source_tests_in_no_other(tmp_path):
+    root = write_frames(tmp_path)
+    shutil.copy(root / "train/dusk_1.png", root / "train/day_1_11.png")
+    sequences = load_sequences(DataConfig(rendered=False, root=str(root)), SegmentationConfig(frame_height=32))
+    assert [len(one.test.masks) for one in sequences] == [3, 4, 4]
+    assert "left out 1 test frames" in sequences[0].notes[0]

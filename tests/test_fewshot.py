@@ -11,6 +11,7 @@ from PIL import Image
 from scipy import stats
 from test_transfer import images
 
+import otce
 from otce.cli.finetune import finetune
 from otce.cli.overrides import prepare
 from otce.cli.settings import CONF, typed
@@ -179,7 +180,8 @@ def test_episodes_are_balanced_disjoint_and_seeded():
 
 
 def load(name, root, cache, split="test"):
-    return load_benchmark(BenchmarkDataConfig(name, root=str(root), split=split), 16, Preprocessing(16).resized, cache)
+    found = load_benchmark(BenchmarkDataConfig(name, root=str(root), split=split), 16, Preprocessing(16).resized, cache)
+    return found.source, found.target
 
 
 def test_the_splits_hold_their_own_classes(root, cache):
@@ -206,3 +208,12 @@ def test_copies_count_once_and_missing_files_are_named(root, cache, tmp_path):
     shutil.rmtree(root / "MNIST")
     with pytest.raises(InputError, match="MNIST/raw"):
         load("mnist_omniglot", root, cache)
+
+
+def test_no_target_image_trains_the_source_which_remembers_its_own(root, tmp_path):
+    data = shutil.copytree(root, tmp_path / "data")
+    shutil.copy(data / "caltech101/101_ObjectCategories/class_0/0.png", data / "miniImageNet/images/test_class_0/0.png")
+    config = tiny("caltech101_miniimagenet", data, tmp_path, "backbones=[lenet]", "methods=[retrain_head]")
+    out = finetune(config)
+    assert "Left out 1 target images that train the source" in (out / "report.html").read_text()
+    assert len(otce.load_source(out / "sources/lenet").seen) == 3 * 6

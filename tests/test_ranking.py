@@ -28,6 +28,7 @@ from otce.errors import IncompleteError
 from otce.models import features
 from otce.studies import candidate_scores
 from otce.studies.plugins import Metric
+from otce.studies.ranking import Ranking
 
 PREDICTED = "predicted_accuracy"
 
@@ -322,3 +323,25 @@ def test_sources_pass_hydras_grammar(given, expected):
 def test_bad_settings_are_named(overrides, message):
     with pytest.raises(otce.InputError, match=message):
         configure(*overrides)
+
+
+def test_a_folder_that_will_be_refused_is_refused_before_the_work(work, spy):
+    def rank(*overrides):
+        return evaluate(configure("target=target", "sources=[mine.npz]", "output_dir=out", *overrides))
+
+    np.savez("mine.npz", **blobs(2))
+    assert rank() == rank()
+    spy.forbid(Ranking.run)
+    with pytest.raises(otce.InputError, match="another run's results"):
+        rank("seed=1")
+    np.savez("mine.npz", **blobs(3))
+    with pytest.raises(otce.InputError, match="another run's results"):
+        rank()
+    with pytest.raises(otce.InputError, match="cannot be written"):
+        rank("output_dir=mine.npz/out")
+
+
+def test_a_ranking_written_into_its_target_is_no_class_of_it(work):
+    for _ in range(2):
+        out = evaluate(configure("target=target", "sources=[made/sources/old]", "output_dir=target"))
+        assert pd.read_csv(out / "ranking.csv")["classes"].tolist() == [4]

@@ -11,10 +11,15 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
 from test_sweeps import merge
 
 import otce
+from otce.cli.settings import typed
+from otce.cli.train import train
+from otce.config.study import StudyConfig
+from otce.errors import IncompleteError
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").glob("*.tar.xz")), ids=lambda path: path.name)
@@ -41,3 +46,17 @@ def test_a_source_knows_its_training_images_and_is_ranked(stored):
 def test_a_sweep_merges_into_the_table_that_it_gave(stored):
     found, expected = (pd.read_csv(folder / "transfers.csv") for folder in (merge(stored / "sweep"), stored / "merged"))
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_its_results_are_never_merged_with_todays(stored):
+    """TransRate and GBC, for two, have changed since."""
+    jobs = sorted(stored.glob("sweep/folder-*"))
+    settings = json.loads((jobs[0] / "run.json").read_text())["config"]
+    shutil.rmtree(jobs[0])
+    (stored / "sweep/planned.json").unlink()
+    settings["data"]["root"] = str(stored / "data")
+    places = {"output_dir": str(jobs[0]), "cache_dir": str(stored / "cache")}
+    train(typed(OmegaConf.create(settings | places), StudyConfig))
+    with pytest.raises(IncompleteError, match="code=unrecorded"):
+        merge(stored / "sweep")
+    assert pd.read_csv(stored / "sweep/merged/settings.csv")["jobs"].tolist() == [1, 1]

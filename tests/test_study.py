@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -14,7 +15,7 @@ import otce
 from otce.cli.settings import CONF, typed
 from otce.cli.train import train
 from otce.config.study import StudyConfig
-from otce.data.samples import flatten
+from otce.data.samples import fingerprints_of, flatten
 from otce.models import features
 from otce.studies import sources, transfers
 from otce.studies.analysis import analyse
@@ -220,3 +221,33 @@ def test_a_source_whose_accuracy_never_varies_gets_a_note(first_run):
         row["accuracy"] = 1.0 if row["source"] == "art" else index / 100
     (note,) = analyse(study.config, part).notes
     assert "from art has an accuracy of 100.0%" in note
+
+
+@pytest.mark.parametrize("repeat", [0, 1])
+def test_an_image_that_trains_one_domains_source_tests_in_no_other(repeat, tmp_path, write_domains):
+    write_domains(tmp_path / "data", ("art", "photo", "sketch"))
+    for path in tmp_path.glob("data/art/*/[0-4].png"):
+        shutil.copy(path, tmp_path / "data/photo" / path.parent.name / f"copy_{path.name}")
+    whole, job = (
+        CorrelationStudy(configure(tmp_path, f"tasks.repeat={repeat}", *own)) for own in ([], ["source_domain=sketch"])
+    )
+    for source, target in itertools.product(whole.sources, whole.targets):
+        assert source.name == target.name or fingerprints_of(source.train).isdisjoint(fingerprints_of(target.test))
+    assert any(re.match(r"photo: left out \d+ test images that train another domain's", note) for note in whole.notes)
+    assert [target.test for target in job.targets] == [target.test for target in whole.targets[:2]]
+
+
+@pytest.mark.parametrize("place", ["data", "data/art", "data/art/class_0", "data/art/out"])
+def test_outputs_among_the_images_are_never_data(place, finished):
+    folder, table = finished
+    for _ in range(2):
+        out = train(configure(folder, f"output_dir={folder / place}", "source_domain=photo", "analyses=[]"))
+        assert len(list(out.glob("figures/*.png"))) > 1
+    assert CorrelationStudy(configure(folder)).run().transfers.equals(table)
+
+
+def test_a_class_named_like_an_export_is_not_written_over(finished):
+    (finished[0] / "data/art/class_0").rename(finished[0] / "data/art/figures")
+    with pytest.raises(otce.InputError, match=r"files that a run would replace \(figures\)"):
+        train(configure(finished[0], f"output_dir={finished[0]}/data/art"))
+    assert "figures" in CorrelationStudy(configure(finished[0])).targets[0].classes

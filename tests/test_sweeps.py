@@ -206,3 +206,17 @@ sys.stdin.read()
     for worker in workers:
         worker.communicate()
     assert taken == ["4", "4", "7", "7"]
+
+
+def test_a_later_merge_removes_only_what_the_earlier_one_wrote(swept, tmp_path):
+    sweep = shutil.copytree(swept[1], tmp_path / "copy", ignore=shutil.ignore_patterns("merged", "planned.json"))
+    own = next(merge(sweep).glob("settings/*"))
+    mine = [own / "figures/mine.png", own / "sources/art/model.onnx", sweep / "merged/tables/mine.tex"]
+    for path in mine:
+        path.write_text("mine")
+    for job in sweep.glob("folder-*solver.epsilon=2-*"):
+        shutil.rmtree(job)
+    merged = merge(sweep)
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert not (merged / "settings.csv").exists()
+    assert {path for path in merged.glob("settings/**/*") if path.is_file()} == {*mine[:2]}

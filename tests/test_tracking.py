@@ -103,7 +103,7 @@ def job(steps=(1, 2), meanwhile=lambda: None, **logger):
         meanwhile()
         (folder / "ranking.csv").write_text("model,score\nconv4,0.5\n")
         write_summary(folder, {"headline": {"accuracy": steps[-1] / 10}})
-        tracker.publish(folder)
+        tracker.publish(folder, [folder / "ranking.csv"])
     return folder
 
 
@@ -443,3 +443,13 @@ def test_the_dashboard_says_why_it_cannot_be_saved(online, monkeypatch):
 
 def test_the_dashboard_makes_a_valid_view():
     assert "correlation/f_otce_table" in dashboard("team", "otce")._to_model().spec.model_dump_json()
+
+
+def test_the_users_own_files_in_the_output_folder_are_not_logged(tmp_path, write_domains):
+    write_domains(tmp_path / "data")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/patients.csv").write_text("name\nprivate\n")
+    out = train(configure(tmp_path, f"output_dir={tmp_path}/out", "logger=wandb", "source_domain=art"))
+    tables = {path.name.split("_")[0] for path in out.glob("wandb/offline-run-*/files/media/table/*.json")}
+    assert "transfers" in tables
+    assert "patients" not in tables

@@ -74,7 +74,7 @@ def running(
             stack.callback(logger.finalize, "success")
         yield Job(config, output, logger)
         if tracker:
-            tracker.publish(output.path)
+            tracker.publish(output.path, output.written())
     for line in work.cache.ledger.lines() if work else ():
         print(line)
     if (report := output.path / "report.html").exists():

@@ -1,7 +1,6 @@
 """`otce-evaluate runs=...`: merges a sweep's jobs into the tables that single runs give."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +37,11 @@ class _Study:
         """Empty for a job that is whole in itself, such as a ranking."""
         return [job.part for job in self.jobs if job.part]
 
+    @property
+    def config(self) -> Any:
+        """That of the one run that would do all these jobs."""
+        return typed(OmegaConf.create(self.jobs[0].whole_config), KINDS[self.parts[0].kind].schema)
+
 
 def merge(config: EvaluateConfig) -> Path:
     """What has finished is always written. Missing jobs are then named in an error."""
@@ -58,12 +62,12 @@ def merge(config: EvaluateConfig) -> Path:
 
     # A later merge of the same folder replaces this one.
     identity = digest("merged", config.output_dir and str(root.resolve()))
-    # Each merged study gets a W&B run of its own, with its own settings.
-    export = partial(_export, config.logger, root)
+    logger, exported = config.logger, []
     config = replace(config, name="merged", output_dir=config.output_dir or str(root / "merged"), logger=LoggerConfig())
     with running(config, identity, _EXPORTS, None) as job, job.writing(afresh=True) as folder:
         if len(studies) == len(sharded) == 1:
-            export(studies[0], folder, show=True)
+            _export(studies[0], folder, show=True)
+            exported.append((studies[0], folder))
             mark_missing(folder, missing)
         else:
             settings = []
@@ -71,12 +75,18 @@ def merge(config: EvaluateConfig) -> Path:
                 own, sources = study.jobs[0].folder, []
                 if study.parts:
                     own = folder / "settings" / f"{study.jobs[0].config['name']}-{study.identity[:8]}"
-                    sources = export(study, own, show=False)
+                    sources = _export(study, own, show=False)
+                    exported.append((study, own))
                 headline = read_json(own / SUMMARY)["headline"]
                 settings.append(Setting(study.label, own, len(study.jobs), sources, headline))
             for rows in export_overview(settings, missing, common_settings(runs), folder):
                 print(f"\n{as_text(rows)}")
         print(f"\nMerged {len(runs)} jobs into {folder}")
+    # Each merged study gets a W&B run of its own, with its own settings.
+    for study, own in exported:
+        with tracked(logger, study.config, own, study.identity, root) as tracker:
+            if tracker:
+                tracker.publish(own, job.output.written())
     if missing:
         raise IncompleteError(
             f"these jobs are missing (run the sweep again, or delete {PLAN} to give them up):{listing(missing)}"
@@ -104,7 +114,7 @@ def _gaps(study: _Study) -> list[str]:
     return sorted({" ".join(f"{key}={value}" for key, value in gap.items()) for gap in gaps})
 
 
-def _export(logger: LoggerConfig, root: Path, study: _Study, folder: Path, show: bool) -> list[str]:
+def _export(study: _Study, folder: Path, show: bool) -> list[str]:
     """Returns the sources that are whole."""
     part = merged(study.parts)
     whole = part.completed().measured
@@ -112,12 +122,9 @@ def _export(logger: LoggerConfig, root: Path, study: _Study, folder: Path, show:
         note = f"These sources have not run, or not in full, and are left out: {', '.join(absent)}."
         part = replace(part, details=part.details | {"notes": [*part.notes, note]})
         print(note if show else f"{folder.name}: {note}")
-    config: Any = typed(OmegaConf.create(study.jobs[0].whole_config), KINDS[part.kind].schema)
+    config = study.config
     sources = {unit: saved for job in study.jobs for unit in whole if (saved := job.folder / "sources" / unit).is_dir()}
     tables = export_part(config, part, sources, folder)
     if show:
         print_tables(config, tables, folder)
-    with tracked(logger, config, folder, part.whole, root) as tracker:
-        if tracker:
-            tracker.publish(folder)
     return [unit for unit in part.plan if unit in whole]

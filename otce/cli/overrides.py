@@ -66,7 +66,8 @@ def _hint(key: str, schema_keys: Sequence[str], groups: Sequence[str]) -> str:
         mappings = difflib.get_close_matches(key.split(".")[0], {known.split(".")[0] for known in fixed}, 1, 0.8)
         real = [known for known in keys if known in fixed or (known.split(".")[0] in mappings and _ANY not in known)]
         close = difflib.get_close_matches(key, [*real, *groups], 1, 0.75)
-    if close := close or [known for known in fixed if known.endswith(f".{name}")]:
+    elsewhere = [known for known in fixed if known.endswith(f".{name}")]
+    if close := (elsewhere or close if siblings else close or elsewhere):
         return f"did you mean {' or '.join(close)}?"
     return f"{section} has {', '.join(siblings)}" if siblings else "--help lists them"
 

@@ -47,7 +47,9 @@ def job_overrides() -> list[str]:
 def varied_settings() -> list[str]:
     """The job's overrides of the keys that its sweep varies, such as `seed=1`."""
     swept, overrides = os.environ.get(SWEPT_KEYS, "").split(), job_overrides()
-    return [one.lstrip("+") for one, key in zip(overrides, keys_of(overrides), strict=True) if key in swept]
+    return [
+        one.lstrip("+").replace("'", "") for one, key in zip(overrides, keys_of(overrides), strict=True) if key in swept
+    ]
 
 
 def job_folder(sweep: Path, name: str, identity: str) -> Path:

@@ -39,14 +39,14 @@ def seeded(seed: int, config: TrainerConfig) -> Iterator[None]:
 
 
 def _obey_only_the_parent(_worker: int) -> None:
-    """Slurm sends SIGTERM to every process of a job, and a worker's death would fail it before it is requeued."""
+    """Slurm signals every process of a job, and a worker's death would fail the job before it is requeued."""
 
     def wait() -> None:
         while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
             pass
         os._exit(0)
 
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
     Thread(target=wait, daemon=True).start()
 
 

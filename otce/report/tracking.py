@@ -56,7 +56,7 @@ class Tracker:
     def __init__(self, run: wandb.Run) -> None:
         self.run, self.curves, self.failures = run, set[str](), list[str]()
         self.points: list[tuple[dict[str, float], int]] = []
-        self.published: Path | None = None
+        self.published: tuple[Path, list[Path]] | None = None
 
     def add_point(self, values: Mapping[str, float], step: int) -> None:
         """Keys are `<quantity>/<fit>`. Each fit counts its own steps."""
@@ -69,15 +69,16 @@ class Tracker:
                 self.curves.add(key)
             self.run.log({**values, axis: step})
 
-    def publish(self, folder: Path) -> None:
-        """Logs the summary, tables and figures that a job has written."""
-        self.published = folder
+    def publish(self, folder: Path, written: list[Path]) -> None:
+        """Logs the summary, tables and figures in `folder`. Of its files, only those `written` by the job leave it."""
+        self.published = folder, written
         with _harmless("log the results", self.failures):
             summary = read_json(folder / SUMMARY)
             self.run.summary.update({key: value for key, value in summary["headline"].items() if value is not None})
-            tables = {path.stem: read_table(path) for path in sorted(folder.glob("*.csv"))}
+            tables = {path.stem: read_table(path) for path in sorted({*folder.glob("*.csv")} & {*written})}
             media: dict[str, Any] = {name: wandb.Table(dataframe=table) for name, table in tables.items()}
-            media |= {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(folder.glob("figures/*.png"))}
+            figures = sorted({*folder.glob("figures/*.png")} & {*written})
+            media |= {f"figures/{path.stem}": wandb.Image(str(path)) for path in figures}
             for metric in summary.get("metrics", ()):
                 rows = tables["transfers"]
                 judged = rows[~rows["auxiliary"]] if "auxiliary" in rows else rows
@@ -90,7 +91,7 @@ class Tracker:
         for values, step in other.points:
             self.add_point(values, step)
         if other.published:
-            self.publish(other.published)
+            self.publish(*other.published)
 
 
 def _upload_errors(run: wandb.Run) -> list[str]:

@@ -36,11 +36,6 @@ def holds_our_images(folder: Path) -> bool:
     return (folder / STAMP).exists()
 
 
-def written_files(folder: Path) -> dict[str, str]:
-    """The digest of each file that the last finished run wrote to the folder, by its path from there."""
-    return _read_ours(folder / MARKER, "identity").get("files", {})
-
-
 def _read_ours(path: Path, key: str) -> dict[str, Any]:
     """Nothing, unless it is a file of ours, with a `format` and this key."""
     try:
@@ -96,6 +91,13 @@ class OutputFolder:
             files |= {name: file_digest(self.path / name) for name, _ in self._present() - before}
             write_json(self.path / MARKER, stamp | {"files": dict(sorted(files.items()))})
 
+    def written(self) -> list[Path]:
+        """The files that the last finished run wrote here."""
+        return [self.path / name for name in self._recorded()]
+
+    def _recorded(self) -> dict[str, str]:
+        return _read_ours(self.path / MARKER, "identity").get("files", {})
+
     def _present(self) -> set[tuple[str, tuple[int, int]]]:
         """Each file among the exports, with what changes when it is written. W&B's own are no exports."""
         paths = (path for name in self.exports for path in (self.path / name, *(self.path / name).rglob("*")))
@@ -107,7 +109,7 @@ class OutputFolder:
     def _set_edits_aside(self) -> dict[str, str]:
         """Renames the files of ours that the user has changed, and returns the others."""
         present, unchanged = {name for name, _ in self._present()}, {}
-        for name, written in written_files(self.path).items():
+        for name, written in self._recorded().items():
             if name in present and (found := file_digest(path := self.path / name)) != written:
                 kept = path.rename(path.with_stem(f"{path.stem}.edited-{found[:8]}"))
                 log.warning("%s has been changed since it was written, and is kept as %s", path, kept.name)

@@ -89,7 +89,7 @@ def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
     flat = list(map(_compared, runs))
     varying = [key for key in {key: None for own in flat for key in own} if len({own.get(key) for own in flat}) > 1]
     repeats, keys = ([key for key in varying if (key in REPEAT_KEYS) == side] for side in (True, False))
-    given = {*_GROUP_KEYS, *(override.split("=")[0].lstrip("+") for run in runs for override in run.overrides)}
+    given = {"code", *_GROUP_KEYS, *(override.split("=")[0].lstrip("+") for run in runs for override in run.overrides)}
 
     def distinct(chosen: list[str]) -> int:
         return len({tuple(own.get(key) for key in chosen) for own in flat})
