@@ -3,6 +3,7 @@ import ot
 import pytest
 import torch
 from problems import each_backend, features, marginal_error, newton_plan, squared_distances, uniform
+from scipy.stats import norm
 
 import otce
 from otce.transport import sparse
@@ -46,6 +47,35 @@ def test_potentials_give_the_plan(backend):
     found = otce.sinkhorn(cost, a, b, backend=backend)
     f, g = (potential.numpy() for potential in found.potentials)
     np.testing.assert_allclose(np.outer(a, b) * np.exp((f[:, None] + g - cost) / 0.1), found.plan, atol=1e-9)
+
+
+@each_backend
+@pytest.mark.parametrize("shape", [(100, 100), (60, 100)])
+@pytest.mark.parametrize("width", [0.005, 0.02])
+@pytest.mark.parametrize("least", [0.0, 1e-8])
+def test_potentials_give_the_plan_for_tiny_and_zero_weights(backend, shape, width, least):
+    x, y = (np.linspace(0, 1, size) for size in shape)
+    cost, bells = np.subtract.outer(x, y) ** 2, (norm.pdf(x, 0.2, width), norm.pdf(y, 0.7, 1.3 * width))
+    a, b = (weights / weights.sum() for weights in (np.where(bell < least, 0, bell) for bell in bells))
+    found = otce.sinkhorn(cost, a, b, 1e-4, tolerance=1e-9, backend=backend)
+    f, g = (potential.numpy() for potential in found.potentials)
+    with np.errstate(over="raise", invalid="raise"):
+        plan = np.outer(a, b) * np.exp((f[:, None] + g - cost) / 1e-4)
+    # Only the optimal plan has this form and these marginals.
+    assert marginal_error(plan, a, b) < 1e-8
+    np.testing.assert_allclose(plan, found.plan, atol=1e-9)
+
+
+@each_backend
+def test_a_zero_weight_has_the_potential_that_a_small_one_tends_to(backend):
+    cost, a, b = weighted_problem(12, 9)
+    a[0] = b[0] = 1e-12
+    a, b = a / a.sum(), b / b.sum()
+    log = ot.sinkhorn(a, b, cost, 20.0, method="sinkhorn_log", stopThr=1e-14, log=True)[1]
+    expected = 20 * np.add.outer(log["log_u"] - np.log(a), log["log_v"] - np.log(b))
+    a[0] = b[0] = 0
+    f, g = otce.sinkhorn(cost, a, b, 20.0, tolerance=1e-11, backend=backend).potentials
+    np.testing.assert_allclose(f[:, None] + g, expected, atol=1e-6)
 
 
 @each_backend

@@ -1,6 +1,5 @@
 """The front door for a given cost matrix."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +14,12 @@ from otce.transport.dense import require_dense_size, solve_dense
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
 from otce.transport.plan import Plan, Solution
+from otce.transport.potentials import completed_potentials, supported
 from otce.transport.precision import LARGEST_COST, exact_products, working_dtype
 from otce.transport.schedule import Schedule
 from otce.transport.weights import weighted_cost
 lazy from otce.transport.sparse import solve_sparse
 
-# A smaller share of the total weight is lost in float64, and counts as zero.
-_NEGLIGIBLE = 1e-17
 # In epsilons above the lowest cost: a higher one forbids its pair.
 _FORBIDDING = LARGEST_COST / 10
 
@@ -61,7 +59,7 @@ def sinkhorn(
     cost, a, b = weighted_cost(cost, a, b)
     *batch, m, n = cost.shape
     total = a.sum(-1, keepdim=True)
-    a, b = (torch.where(w > _NEGLIGIBLE * total, w / w.sum(-1, keepdim=True), 0) for w in (a, b))
+    a, b = (weights / weights.sum(-1, keepdim=True) for weights in (a, b))
     matrices, a, b = cost.reshape(-1, m, n).to(a.device), a.reshape(-1, m), b.reshape(-1, n)
 
     with exact_products(a.device):
@@ -102,22 +100,15 @@ def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> tuple[Te
     if high - low > _FORBIDDING * config.epsilon:
         return _solve_without_forbidden(cost, a, b, config)
     dtype = working_dtype(cost.dtype, max(-low, high), config.epsilon)
+    rows, columns = supported(a), supported(b)
     if uses_sparse(cost.device, config):
-        plan, f, g, error, iterations = _solve_sparse(cost, a, b, dtype, config, for_gradient)
+        plan, f, g, error, iterations = _solve_sparse(cost, rows, columns, dtype, config, for_gradient)
     else:
         require_dense_size(*cost.shape[1:])
-        solution = solve_dense(cost.detach().to(dtype), a.detach(), b.detach(), Schedule(config, for_gradient))
-        plan = _ImplicitPlan.apply(cost, a, b, solution.plan, config.epsilon)
+        solution = solve_dense(cost.detach().to(dtype), rows.detach(), columns.detach(), Schedule(config, for_gradient))
+        plan = _ImplicitPlan.apply(cost, rows, columns, solution.plan, config.epsilon)
         _, f, g, _, error, iterations = solution
-    with torch.no_grad():
-        f, g = (torch.where(w > 0, potential, -math.inf) for potential, w in ((f, a), (g, b)))
-        return (
-            plan,
-            _relative(f, a, g, cost, config.epsilon),
-            _relative(g, b, f, cost.mT, config.epsilon),
-            error,
-            iterations,
-        )
+    return plan, *completed_potentials(cost, a, b, f, g, config.epsilon), error, iterations
 
 
 def _solve_without_forbidden(
@@ -162,11 +153,3 @@ def _solve_sparse(
         f[index, rows], g[index, columns] = solution.f, solution.g
     error = torch.stack([solution.marginal_error for solution in solutions])
     return torch.stack(plans), f, g, error, max(solution.iterations for solution in solutions)
-
-
-def _relative(own: Tensor, weights: Tensor, other: Tensor, cost: Tensor, epsilon: float) -> Tensor:
-    """A potential without its log-weights. A point of zero weight gets the value that it tends to."""
-    potential = own - epsilon * weights.log()
-    problem, point = (weights == 0).nonzero(as_tuple=True)
-    potential[problem, point] = -epsilon * ((other[problem] - cost[problem, point]) / epsilon).logsumexp(1)
-    return potential
