@@ -80,10 +80,27 @@ def test_a_stage_is_called_met_only_if_it_is(seed, wide, monkeypatch):
         assert 0 < steps <= most
 
 
-def test_a_machine_without_a_compiler_is_left_to_torch(monkeypatch, tmp_path):
+@pytest.fixture
+def new_gpu(monkeypatch, tmp_path):
+    """A machine with a recent GPU, whose headers and Triton's cache are in `tmp_path`."""
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     monkeypatch.setattr(support.sysconfig, "get_path", lambda *_: tmp_path)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+
+
+@pytest.mark.usefixtures("new_gpu")
+def test_a_machine_without_a_writable_cache_is_left_to_torch(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", "sh")
+    (tmp_path / "Python.h").touch()
+    assert support.runs_kernels.__wrapped__(torch.device("cuda"))
+    # Not even root can make a folder inside a file.
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "Python.h" / "triton"))
+    assert not support.runs_kernels.__wrapped__(torch.device("cuda"))
+
+
+@pytest.mark.usefixtures("new_gpu")
+def test_a_machine_without_a_compiler_is_left_to_torch(monkeypatch, tmp_path):
     found = []
     for compiler, header in (("sh", "other.h"), ("no-such-compiler", "Python.h"), ("sh", "Python.h")):
         monkeypatch.setenv("CC", compiler)

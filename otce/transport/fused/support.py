@@ -3,11 +3,13 @@
 import os
 import shutil
 import sysconfig
+import tempfile
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+lazy from triton import knobs
 
 
 @cache
@@ -19,6 +21,7 @@ def runs_kernels(device: torch.device) -> bool:
         and torch.cuda.get_device_capability(device) >= (8, 0)
         and find_spec("triton") is not None
         and _can_build_launchers()
+        and _can_write_cache()
     )
 
 
@@ -28,3 +31,13 @@ def _can_build_launchers() -> bool:
     return (
         any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists()
     )
+
+
+def _can_write_cache() -> bool:
+    """Triton loads what it compiles from its cache folder, and cannot run without one."""
+    try:
+        Path(knobs.cache.dir).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=knobs.cache.dir).close()
+    except OSError:
+        return False
+    return True
