@@ -12,6 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from otce.compiling import cached_njit
+
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
@@ -86,7 +88,7 @@ def _to_errors(logits: Floats, label: int, share: np.float32) -> float:
     return probability
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def train_head(
     inputs: Floats,
     labels: Integers,

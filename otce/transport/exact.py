@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from otce.compiling import cached_njit
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def exact_plans(cost: NDArray[Any], ends: Integers, plans: NDArray[Any]) -> None:
     """Fills `plans` with the optimal plan of each block of `cost`'s columns, for uniform weights."""
     start = 0
@@ -25,7 +26,7 @@ def exact_plans(cost: NDArray[Any], ends: Integers, plans: NDArray[Any]) -> None
         start = end
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _flow(cost: Floats) -> NDArray[np.int32]:
     """The cheapest whole-number flow (columns, rows) with equal row sums and equal column sums."""
     m, n = cost.shape

@@ -1,7 +1,6 @@
 """Compiled Newton steps on a sparse plan whose rows are exact and whose columns are to be met.
 
-A sparse matrix is `ends` (where each row stops), `columns` and a value per entry. These functions
-share a file because Numba's disk cache does not notice a change in a callee from another one.
+A sparse matrix is `ends` (where each row stops), `columns` and a value per entry.
 """
 
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
+
+from otce.compiling import cached_njit
 
 Floats = NDArray[np.float64]
 Indices = NDArray[Any]
@@ -204,7 +205,7 @@ def _add_patch_moves(factor: Floats, patch: Indices, residual: Floats, moves: Fl
         moves[j] += sums[patch[j]]
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def solve_hessian(
     ends: Indices,
     columns: Indices,
@@ -307,7 +308,7 @@ def _small_log1p(x: float) -> float:
     return x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
 
 
-@njit(cache=True, **_OPTIONS)
+@cached_njit(**_OPTIONS)
 def balance(
     counts: Indices,
     columns: Indices,

@@ -7,9 +7,9 @@ The best shift for every piece at once is the solution of a small transport prob
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from otce.compiling import cached_njit
 from otce.transport.cost import RowCost, StoredCost
 from otce.transport.newton import Floats
 
@@ -28,7 +28,7 @@ class Pieces(NamedTuple):
     b: NDArray[Any]
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _connected(
     ends: NDArray[Any], columns: NDArray[Any], shares: Floats, a: Floats, b: Floats
 ) -> tuple[Integers, Floats]:
@@ -53,7 +53,7 @@ def _connected(
     return root, gap
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@cached_njit(nogil=True, fastmath=True)
 def _soft_minima(block: NDArray[Any], potential: Floats, order: Integers, ends: Integers, epsilon: float) -> Floats:
     """Each row's reduced cost to each piece, whose columns lie together in `order`."""
     minima, reduced = np.empty((len(block), len(ends) - 1)), np.empty(len(order))

@@ -8,6 +8,8 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from otce.compiling import cached_njit
+
 LANES = 32
 
 
@@ -57,7 +59,7 @@ def _reduce_row(row: NDArray[Any], potential: NDArray[Any], reduced: NDArray[Any
     return lowest
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@cached_njit(nogil=True, fastmath=True, error_model="numpy")
 def add_column_mass(
     block: NDArray[Any], a: NDArray[np.float64], potential: NDArray[Any], epsilon: float, mass: NDArray[np.float32]
 ) -> None:
@@ -82,7 +84,7 @@ def add_column_mass(
             mass[j] += scale * kernel[j]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@cached_njit(nogil=True, fastmath=True)
 def select_entries(
     block: NDArray[Any],
     potential: NDArray[Any],
@@ -115,7 +117,7 @@ def select_entries(
     return m, count
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@cached_njit(nogil=True, fastmath=True)
 def entries_per_row(rows: NDArray[Any], potential: NDArray[np.float64], width: float) -> float:
     """The mean number of entries within `width` of their row's best reduced cost."""
     m, n = rows.shape
