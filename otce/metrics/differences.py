@@ -10,6 +10,7 @@ from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, Solv
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import paired_clouds
 from otce.transport.clouds import Flow, transport_clouds
+from otce.transport.derivatives import reverse_mode
 from otce.transport.precision import result_dtype
 
 
@@ -21,6 +22,7 @@ class Differences(NamedTuple):
     marginal_error: Tensor
 
 
+@reverse_mode
 def differences(
     zs: Any,
     ys: Any,
@@ -66,6 +68,7 @@ def f_otce(
     return -task_difference(zs, ys, zt, yt, SolverConfig(epsilon, tolerance, max_iterations, backend))
 
 
+@reverse_mode
 def task_difference(zs: Any, ys: Any, zt: Any, yt: Any, config: SolverConfig) -> Tensor:
     flows, collect = _transport(zs, ys, zt, yt, config, with_cost=False)
     return collect([conditional_entropy(flow.between_groups) for flow in flows])

@@ -11,11 +11,13 @@ from otce.config.checks import require, require_positive
 from otce.config.solver import EPSILON
 from otce.errors import InputError
 from otce.metrics.inputs import feature_rows, require_one_width
+from otce.transport.derivatives import FirstOrderInputs, reverse_mode
 from otce.transport.precision import exact_products
 
 MOST_ROWS = 10_000
 
 
+@reverse_mode
 def sinkhorn_divergence(zs: Any, zt: Any, epsilon: float = EPSILON, *, scaling: float = 0.95) -> Tensor:
     """A distance between two sets of features, in the units of the domain difference, and 0 for equal sets.
 
@@ -27,6 +29,8 @@ def sinkhorn_divergence(zs: Any, zt: Any, epsilon: float = EPSILON, *, scaling: 
     require_one_width(x, y)
     if max(len(x), len(y)) > MOST_ROWS:
         raise InputError(f"{len(x):,} x {len(y):,} rows are over the divergence's limit of {MOST_ROWS:,} a side")
+    # geomloss holds its potentials fixed, which is right for the first derivative alone.
+    x, y = FirstOrderInputs.apply(x, y)
     # geomloss expands the squares, which a common offset would round away.
     origin = torch.cat((x, y)).detach().mean(0)
     x, y = x - origin, y - origin

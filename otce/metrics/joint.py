@@ -1,18 +1,20 @@
 """JC-OTCE: F-OTCE for a cost that also counts how far apart two samples' classes are."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from otce.config.checks import require_within
+from otce.config.checks import require, require_within
 from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.errors import InputError
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import paired_clouds
 from otce.transport.clouds import Cloud, transport_clouds
+from otce.transport.derivatives import reverse_mode
 from otce.transport.dispatch import solve_each
 from otce.transport.pair import Pair
 from otce.transport.precision import exact_products, result_dtype
@@ -22,6 +24,7 @@ MOST_CLASS_PAIR_ENTRIES = 2**22
 _ENTRIES_AT_ONCE = 2**22
 
 
+@reverse_mode
 def jc_otce(
     zs: Any,
     ys: Any,
@@ -40,6 +43,8 @@ def jc_otce(
     Takes what `f_otce` takes, and is differentiable too.
     """
     config = SolverConfig(epsilon, tolerance, max_iterations, backend)
+    # A tensor would get only a part of its gradient.
+    require(isinstance(gamma, Real), "gamma", "a number", gamma)
     require_within("gamma", gamma, 0, 1)
     sources, targets, listed = paired_clouds(zs, ys, zt, yt)
     scores = []

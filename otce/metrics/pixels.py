@@ -11,10 +11,12 @@ from otce.config.checks import require_at_least
 from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE
 from otce.errors import InputError
 from otce.metrics.differences import Differences, differences
+from otce.transport.derivatives import reverse_mode
 
 PIXELS, DRAWS = 10_000, 10
 
 
+@reverse_mode
 def pixel_differences(
     zs: Any,
     ys: Any,

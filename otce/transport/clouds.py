@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.utils.rnn import pad_sequence
 
 from otce.config.solver import SolverConfig
 from otce.transport.cost import MOST_STORED_ENTRIES, RowCost, StoredCost, product_cost
 from otce.transport.dense import member, require_dense_size, solve_dense
+from otce.transport.derivatives import first_order
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
 from otce.transport.pair import Pair
@@ -82,15 +82,16 @@ class _ImplicitFlow(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, _x: Tensor, _y: Tensor, problem: _Problem, solved: _Solved, epsilon: float
+        ctx: Any, x: Tensor, y: Tensor, problem: _Problem, solved: _Solved, epsilon: float
     ) -> tuple[Tensor, Tensor | None]:
-        ctx.groups, ctx.kept, ctx.epsilon = (problem.rows.groups, problem.columns.groups), solved.kept, epsilon
+        ctx.inputs, ctx.groups = (x, y), (problem.rows.groups, problem.columns.groups)
+        ctx.kept, ctx.epsilon = solved.kept, epsilon
         ctx.set_materialize_grads(False)
         pooled, cost, _ = solved.flow
         return pooled.clone(), None if cost is None else cost.clone()
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, by_groups: Tensor | None, by_cost: Tensor | None) -> tuple[Tensor | None, ...]:
         (pair, plan), (row_groups, column_groups) = ctx.kept, ctx.groups
         by_mass = plan.mass.new_zeros((), dtype=torch.float64)

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.errors import InputError
 from otce.transport.cost import StoredCost
 from otce.transport.dense import require_dense_size, solve_dense
+from otce.transport.derivatives import first_order, reverse_mode
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
 from otce.transport.plan import Plan, Solution
@@ -35,6 +35,7 @@ class SinkhornResult:
     iterations: int
 
 
+@reverse_mode
 def sinkhorn(
     cost: Any,
     a: Any = None,
@@ -82,12 +83,12 @@ class _ImplicitPlan(torch.autograd.Function):
     """Hands out a finished solution as a function of its cost and weights."""
 
     @staticmethod
-    def forward(ctx: Any, cost: Tensor, _a: Tensor, _b: Tensor, plan: Plan, epsilon: float) -> Tensor:
-        ctx.plan, ctx.epsilon = plan, epsilon
+    def forward(ctx: Any, cost: Tensor, a: Tensor, b: Tensor, plan: Plan, epsilon: float) -> Tensor:
+        ctx.inputs, ctx.plan, ctx.epsilon = (cost, a, b), plan, epsilon
         return plan.to_dense(plan.mass.to(cost.dtype, copy=True))
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, by_plan: Tensor) -> tuple[Tensor | None, ...]:
         gradients = implicit_gradients(ctx.plan, ctx.epsilon, ctx.plan.entries_of(by_plan))
         return ctx.plan.to_dense(gradients.cost.to(by_plan.dtype)), gradients.a, gradients.b, None, None
