@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from otce.compiling import cached_njit
 
 LANES = 32
+_SPACING = 128
 
 
 @intrinsic
@@ -68,7 +69,8 @@ def add_column_mass(
     That is enough for a warm start, so the exponential is read straight off the float's bits.
     """
     m, n = block.shape
-    reduced, kernel = np.empty(n, block.dtype), np.empty(n, np.float32)
+    # LLVM sums in another order where two buffers start close together, so the result would depend on the heap.
+    reduced, kernel = np.empty(n + _SPACING, block.dtype), np.empty(n + _SPACING, np.float32)
     to_exponent = np.float32(2**23 / np.log(2) / epsilon)
     for i in range(m):
         lowest = _reduce_row(block[i], potential, reduced)
