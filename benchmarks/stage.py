@@ -11,7 +11,7 @@ from benchmarks.timing import median_seconds, print_header, print_row, timed
 from otce.cli.memory import reuse_freed_memory
 from otce.config.finetune import FinetuneConfig
 from otce.config.recipe import StageConfig
-from otce.metrics.differences import differences
+from otce.metrics.loss import OTCELoss
 from otce.report.text import duration
 from otce.studies.fewshot import FewShotStudy
 from otce.studies.fewshot_models import FewShotModels
@@ -28,15 +28,16 @@ def _measure(config: FinetuneConfig) -> tuple[float, float]:
     recipe = replace(config.recipes["otce_published"], stage=StageConfig(steps=_STEPS))
     stage = partial(Transfer, source, study.images, study.episodes.draw(0).support, recipe, 0, fitter, "")
     problems: list[Any] = []
+    details = OTCELoss.details
 
-    def recorded(zs: Any, ys: Any, zt: Any, yt: Any, epsilon: float) -> Any:
-        problems.append((zs[0].detach().requires_grad_(), ys[0], zt[0].detach().requires_grad_(), yt[0], epsilon))
-        return differences(zs, ys, zt, yt, epsilon)
+    def recorded(loss: OTCELoss, zs: Any, ys: Any, zt: Any, yt: Any) -> Any:
+        problems.append(partial(loss, zs[0].detach().requires_grad_(), ys[0], zt[0].detach().requires_grad_(), yt[0]))
+        return details(loss, zs, ys, zt, yt)
 
     # This first run also decodes the images.
-    with patch("otce.training.finetune.differences", recorded):
+    with patch.object(OTCELoss, "details", recorded):
         stage().run_stage()
-    solving = median_seconds(lambda: [differences(*problem).task.backward() for problem in problems])
+    solving = median_seconds(lambda: [problem().backward() for problem in problems])
     return timed(stage().run_stage)[0] / _STEPS, solving / _STEPS
 
 

@@ -13,9 +13,11 @@ recipes:
   # The poster's two recipes. It gives no settings: these are our reading.
   finetune:
     finetune: &plain { steps: 300, learning_rate: 1e-4 }
+    transport: &absolute { epsilon: 0.1 }
   otce_published:
     stage: { epochs: 1, learning_rate: 1e-4 }
     finetune: *plain
+    transport: *absolute
   retrain_head:
     head: { start: retrained }
 

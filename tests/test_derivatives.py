@@ -34,6 +34,7 @@ SCORES = {
     "f_otce": lambda zs, zt: otce.f_otce(zs, YS, [ZT, zt], [YT, YT], backend="dense", **EXACT).sum(),
     "jc_otce": lambda zs, zt: otce.jc_otce(zs, YS, zt, YT, **EXACT),
     "OTCELoss": lambda zs, zt: otce.OTCELoss(**EXACT)(zs, YS, zt, YT),
+    "relative loss": lambda zs, zt: otce.OTCELoss(relative_epsilon=0.1, tolerance=1e-12)(zs, YS, zt, YT),
     "pixel_differences": pixels,
     "sinkhorn_divergence": lambda zs, zt: otce.sinkhorn_divergence(zs, zt, 4.0, scaling=0.99),
 }

@@ -138,7 +138,7 @@ def test_a_list_equals_its_members(backend):
     found = otce.differences(*lists, backend=backend)
     for index, problem in enumerate(problems):
         assert_same([column[index] for column in found], otce.differences(*problem))
-    assert float(otce.OTCELoss(backend=backend)(*lists)) == pytest.approx(float(found.task.mean()))
+    assert float(otce.OTCELoss(0.1, backend=backend)(*lists)) == pytest.approx(float(found.task.mean()))
 
 
 @pytest.mark.parametrize("shared_source", [True, False])

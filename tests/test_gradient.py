@@ -57,7 +57,7 @@ def test_gradcheck_of_subsets_that_share_a_cost(backend):
 def test_default_float32_gradient_is_within_one_percent_of_finite_differences(backend, shape, seed):
     zs, ys, zt, yt = features(*shape, seed)
     x, y = leaf(zs, torch.float32), leaf(zt, torch.float32)
-    otce.OTCELoss(backend=backend)(x, ys, y, yt).backward()
+    otce.OTCELoss(0.1, backend=backend)(x, ys, y, yt).backward()
     gradient = torch.cat([x.grad, y.grad]).double()
     points = torch.cat([x, y]).detach().double()
 

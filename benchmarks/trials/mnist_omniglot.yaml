@@ -13,8 +13,8 @@ term_heavy: term entropy_weight=5
 control_warp: control finetune.augment.warp=0.07
 control_soft: control head.sharpness=3
 plain_longer: plain finetune.steps=350
-published: plain stage.epochs=1
-stage: plain_longer finetune.steps=300 stage.steps=50
+published: plain stage.epochs=1 transport.epsilon=0.1
+stage: plain_longer finetune.steps=300 stage.steps=50 transport.epsilon=0.1
 stage_epsilon_10: stage transport.epsilon=10
 stage_relative: stage transport={relative:true,epsilon:0.1}
 stage_annealed: stage transport={relative:true,epsilon:0.3,final_epsilon:0.02}

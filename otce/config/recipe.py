@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass, field, replace
 
 from otce.config.checks import inside, require, require_at_least, require_choice, require_positive, require_within
-from otce.config.solver import EPSILON
 
 
 @dataclass
@@ -79,22 +78,27 @@ class StageConfig(PhaseConfig):
 
 @dataclass
 class TransportConfig:
-    """The entropy term, in the stage and in finetuning."""
+    """The entropy term, in the stage and in finetuning. Without an `epsilon`, the loss's default applies."""
 
     source: str = "images"
     source_batch_size: int = 256
-    epsilon: float = EPSILON
+    # A stored control holds an epsilon that it never used, and must still equal the control that is derived.
+    epsilon: float | None = field(default=None, compare=False)
     final_epsilon: float | None = None
     relative: bool = False
 
     def check(self) -> None:
         require_choice("source", self.source, ("images", "features"))
         require_at_least("source_batch_size", self.source_batch_size, 2)
-        require_positive("epsilon", self.epsilon)
+        if self.epsilon is not None:
+            require_positive("epsilon", self.epsilon)
         if self.final_epsilon is not None:
+            require(self.epsilon is not None, "epsilon", "given with final_epsilon", self.epsilon)
             require_positive("final_epsilon", self.final_epsilon)
 
-    def epsilon_at(self, share_done: float) -> float:
+    def epsilon_at(self, share_done: float) -> float | None:
+        if self.epsilon is None:
+            return None
         return self.epsilon * ((self.final_epsilon or self.epsilon) / self.epsilon) ** share_done
 
 

@@ -13,16 +13,16 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from otce.config.recipe import PhaseConfig, RecipeConfig, TransportConfig
 from otce.data.augment import augmented
 from otce.errors import InputError
-from otce.metrics.differences import differences
+from otce.metrics.loss import OTCELoss
 from otce.models.preprocessing import Preprocessing
 from otce.training.batches import Batch
 from otce.training.optimiser import optimisation
 
 
-def unit_spread(features: Tensor) -> Tensor:
-    """Centred, with a mean square length of a half. Two such clouds have a mean cost of one."""
-    centred = features.float() - features.float().mean(0)
-    return centred * (2 * centred.square().sum(1).mean() + 1e-12).rsqrt()
+def transport_loss(transport: TransportConfig, share_done: float) -> OTCELoss:
+    """The loss that a recipe asks for, this far through a phase."""
+    epsilon = transport.epsilon_at(share_done)
+    return OTCELoss(relative_epsilon=epsilon) if transport.relative else OTCELoss(epsilon)
 
 
 class _Phase(LightningModule):
@@ -73,18 +73,12 @@ class _Phase(LightningModule):
     def entropy(self, source: Tensor, target: Tensor, batch: Batch, step: int, pairs: int = 1) -> dict[str, Tensor]:
         """H(Yt|Ys), averaged over the pairs of mini-batches, which are solved as one batch."""
         assert batch.source_labels is not None
-        scaled = unit_spread if self.transport.relative else torch.Tensor.float
+        loss = transport_loss(self.transport, step / max(1, self.steps - 1))
         try:
-            found = differences(
-                [scaled(part) for part in source.chunk(pairs)],
-                batch.source_labels.chunk(pairs),
-                [scaled(part) for part in target.chunk(pairs)],
-                batch.labels.chunk(pairs),
-                self.transport.epsilon_at(step / max(1, self.steps - 1)),
-            )
+            found = loss.details(*(part.chunk(pairs) for part in (source, batch.source_labels, target, batch.labels)))
         except InputError as error:
             raise InputError(f"training diverged at step {step}: lower the learning rate ({error})") from None
-        return {"entropy": found.task.mean(), "marginal_error": found.marginal_error.max()}
+        return {"entropy": found.entropy, "marginal_error": found.marginal_error}
 
     def groups(self) -> list[dict[str, Any]]:
         return [{"params": self.backbone.parameters(), "lr": self.phase.learning_rate}]

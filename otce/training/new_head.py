@@ -4,11 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from otce.config.recipe import RecipeConfig
-from otce.config.solver import SolverConfig
 from otce.config.study import HeadConfig
-from otce.metrics.coupling import label_flow
 from otce.metrics.moments import class_means
-from otce.training.finetune import unit_spread
+from otce.training.finetune import transport_loss
 from otce.training.fit import Fitter
 from otce.training.heads import retrain_heads
 from otce.training.linear_head import HeadTask, standardisation
@@ -56,8 +54,6 @@ def fitted_head(
 
 def _matched_source_means(zs: Tensor, ys: Tensor, zt: Tensor, yt: Tensor, recipe: RecipeConfig) -> Tensor:
     """For each target class, the standardised source class means, weighted as the plan matches them to it."""
-    if recipe.transport.relative:
-        zs, zt = unit_spread(zs), unit_spread(zt)
-    coupling = label_flow(zs, ys, zt, yt, SolverConfig(recipe.transport.epsilon_at(1))).between_groups.float()
+    coupling = transport_loss(recipe.transport, 1).details(zs, ys, zt, yt).couplings[0].float()
     mean, scale = standardisation(zs)
     return (coupling / coupling.sum(0)).T @ class_means((zs - mean) * scale, ys)
