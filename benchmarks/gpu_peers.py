@@ -3,11 +3,16 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+lazy import curegot  # type: ignore[import-not-found]
+lazy import flash_sinkhorn  # type: ignore[import-not-found]
+lazy import geomloss.ot
+lazy import jax
+lazy import ot
+lazy import ott
 
 from otce.config.solver import EPSILON, TOLERANCE
 
@@ -35,20 +40,18 @@ def _l2_threshold(x: Tensor) -> float:
 
 
 def _pot(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    solve, gradient = import_module("ot").solve_batch, "autodiff" if y.requires_grad else "detach"
-    return solve(_cost(x, y), reg=EPSILON, max_iter=effort, tol=_l2_threshold(x), grad=gradient).plan
+    gradient = "autodiff" if y.requires_grad else "detach"
+    return ot.solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort, tol=_l2_threshold(x), grad=gradient).plan
 
 
 def _geomloss(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    return import_module("geomloss.ot").solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort).plan
+    return geomloss.ot.solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort).plan
 
 
 def _flash_sinkhorn(x: Tensor, y: Tensor, effort: int) -> Tensor:
     x, y = x - x.mean(1, keepdim=True), y - y.mean(1, keepdim=True)
     epsilons = (EPSILON * (6 * (1 - torch.arange(effort) / (_ANNEALING * effort))).clamp_min(0).double().exp()).tolist()
-    loss = import_module("flash_sinkhorn").SamplesLoss(
-        eps_list=epsilons, potentials=True, allow_tf32=False, autotune=False
-    )
+    loss = flash_sinkhorn.SamplesLoss(eps_list=epsilons, potentials=True, allow_tf32=False, autotune=False)
     f, g = (side.double() for side in loss(x, y))
     cost = torch.cdist(x.double(), y.double()).square()
     return ((f.view(len(x), -1, 1) + g.view(len(x), 1, -1) - cost) / EPSILON).exp() / (x.shape[1] * y.shape[1])
@@ -56,13 +59,12 @@ def _flash_sinkhorn(x: Tensor, y: Tensor, effort: int) -> Tensor:
 
 def _curegot(x: Tensor, y: Tensor, effort: int) -> Tensor:
     a, b = (side.new_full(side.shape[1:2], 1 / side.shape[1], dtype=torch.float64) for side in (x, y))
-    solve = partial(import_module("curegot").torch.sinkhorn_splr, tol=_l2_threshold(x), max_iter=effort, verbose=0)
+    solve = partial(curegot.torch.sinkhorn_splr, tol=_l2_threshold(x), max_iter=effort, verbose=0)
     return torch.stack([solve(cost, a, b, EPSILON)["plan"] for cost in _cost(x, y).double()])
 
 
 @cache
 def _compiled_ott(shape: tuple[int, ...], effort: int) -> Any:
-    jax, ott = import_module("jax"), import_module("ott")
     annealing = int(_ANNEALING * effort)
 
     def plan(cost: Any) -> Any:
@@ -78,7 +80,7 @@ def _compiled_ott(shape: tuple[int, ...], effort: int) -> Any:
 
 
 def _ott(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    cost, jax = _cost(x, y), import_module("jax")
+    cost = _cost(x, y)
     plans = _compiled_ott(tuple(cost.shape), effort)(jax.numpy.from_dlpack(cost))
     return torch.from_dlpack(jax.block_until_ready(plans))
 
