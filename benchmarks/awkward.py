@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.features import WIDE, Features, Labelled, draw
 from benchmarks.peers import PEERS
-from benchmarks.solver import measure
+from benchmarks.solver import NOT_RUN, measure
 from benchmarks.timing import print_header, print_row, times
 from otce.report.text import duration
 
@@ -57,7 +57,7 @@ def _cases(features: Features) -> Iterator[tuple[str, Problem]]:
 
 def run(features: Features) -> None:
     print_header("Input", "`f_otce`", "Fastest peer", "Its time")
-    ratios = []
+    ratios, absent = [], set()
     for name, problem in _cases(features):
         ours, best, peer = measure("f_otce", *problem), None, "None"
         if ours.miss:
@@ -65,8 +65,12 @@ def run(features: Features) -> None:
         for other in PEERS:
             # A peer that is already slower than the best need not finish.
             found = measure(other, *problem, limit=min(5.0, 0.2 + 3 * best) if best else 5.0)
+            if found is NOT_RUN:
+                absent.add(other)
             if not found.miss and abs(found.score - ours.score) <= _LARGEST_GAP and found.seconds < (best or np.inf):
                 best, peer = found.seconds, other
         ratios.append((best or 5.0) / ours.seconds)
         print_row(name, duration(ours.seconds), peer, f"{duration(best) if best else 'over 5 s'} ({times(ratios[-1])})")
-    print_row("Geometric mean", "", "", times(geometric_mean(ratios)))
+    print_row(
+        "Geometric mean", "", "; ".join(f"{other} {NOT_RUN.miss}" for other in absent), times(geometric_mean(ratios))
+    )

@@ -5,19 +5,25 @@ Each method runs in a process of its own, so that no library's idle threads slow
 
 import math
 import multiprocessing
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from statistics import geometric_mean
-from typing import NamedTuple
 
 import torch
 
 import otce
 from benchmarks.features import POOLED, Features, Labelled, draw
-from benchmarks.peers import PEERS, PLAIN, cost_matrix, marginal_error, score_with
-from benchmarks.timing import median_seconds, print_header, print_row, timed, times
-from otce.config.solver import TOLERANCE
+from benchmarks.peers import PEERS, PLAIN, REGOT
+from benchmarks.scoring import SOLVING, Outcome, cost_matrix, marginal_error, time_peer
+from benchmarks.timing import beside, median_seconds, print_header, print_row, times
+from otce.config.solver import EPSILON, TOLERANCE
 from otce.report.text import duration
+from otce.store.files import user_path
 from otce.transport.products import inner_products
 
 CASES = (
@@ -34,12 +40,9 @@ CASES = (
 )
 LIMIT_SECONDS = 8.0
 _OURS, _FLOOR = "f_otce", "cost matrix"
-
-
-class Outcome(NamedTuple):
-    seconds: float
-    score: float = math.nan
-    miss: str = ""
+# The variable that names an interpreter with RegOT.
+_REGOT_PYTHON = "REGOT_PYTHON"
+NOT_RUN = Outcome(math.nan, miss=f"not run: no {_REGOT_PYTHON}")
 
 
 def _time_ours(source: Labelled, target: Labelled) -> Outcome:
@@ -62,72 +65,80 @@ def _time_floor(source: Labelled, target: Labelled) -> Outcome:
     return Outcome(min(median_seconds(partial(multiply, x, y, x @ y.T), 0.5) for multiply in (_mm, inner_products)))
 
 
-def _time_peer(name: str, source: Labelled, target: Labelled, parent: Connection) -> Outcome:
-    """At the loosest threshold that meets the tolerance; the last is certain to if the peer stops on it."""
-    for slack in (4, 2, 1):
-        threshold = slack * TOLERANCE / math.sqrt(len(source.labels) + len(target.labels))
-        call = partial(score_with, PEERS[name], source, target, threshold)
-        parent.send("solving")
-        seconds, (score, plan) = timed(call)
-        error = marginal_error(plan)
-        if error <= TOLERANCE:
-            parent.send("repeating")
-            return Outcome(seconds if seconds > 1 else median_seconds(call, 1), score)
-        if not error < 100 * TOLERANCE:
-            break
-    return Outcome(seconds, miss=f"error {error:.0e} after {duration(seconds)}")
-
-
 def _work(name: str, source: Labelled, target: Labelled, parent: Connection) -> None:
-    own = {_OURS: _time_ours, _FLOOR: _time_floor}.get(name)
-    parent.send(own(source, target) if own else _time_peer(name, source, target, parent))
+    if peer := PEERS.get(name):
+        parent.send(time_peer(peer, source, target, TOLERANCE, parent))
+    else:
+        parent.send({_OURS: _time_ours, _FLOOR: _time_floor}[name](source, target))
+
+
+def _start_regot(python: str, parent: Connection) -> subprocess.Popen[bytes]:
+    if not (found := shutil.which(user_path(python))):
+        raise SystemExit(f"{_REGOT_PYTHON}={python} is not a program")
+    command = [str(Path(found).absolute()), "-m", "benchmarks.regot_peer", str(parent.fileno())]
+    return subprocess.Popen(command, cwd=Path(__file__).parents[1], pass_fds=[parent.fileno()])
 
 
 def measure(name: str, source: Labelled, target: Labelled, limit: float = LIMIT_SECONDS) -> Outcome:
-    """`limit` is for one solve of a peer."""
+    """`limit` is for one solve of a peer. The worker reads the clock, so its start and the transfer do not count."""
+    python = os.environ.get(_REGOT_PYTHON, "")
+    if name == REGOT and not python:
+        return NOT_RUN
     context = multiprocessing.get_context("forkserver")
-    receiver, sender = context.Pipe(duplex=False)
-    worker = context.Process(target=_work, args=(name, source, target, sender))
-    worker.start()
-    sender.close()
-    try:
-        message = None
-        while receiver.poll(limit if message == "solving" else None):
-            if isinstance(message := receiver.recv(), Outcome):
-                return message
-        return Outcome(limit, miss=f"over {limit:g} s")
-    finally:
-        worker.kill()
-        worker.join()
+    own, workers = context.Pipe()
+    with own, ExitStack() as stop:
+        with workers:
+            if name == REGOT:
+                stop.callback(stop.enter_context(_start_regot(python, workers)).kill)
+            else:
+                (worker := context.Process(target=_work, args=(name, source, target, workers))).start()
+                stop.callback(worker.join)
+                stop.callback(worker.kill)
+        try:
+            if name == REGOT:
+                own.send((tuple(source), tuple(target), EPSILON, TOLERANCE))
+            return _outcome(own, limit)
+        except EOFError, ConnectionError:
+            raise SystemExit(f"the process for {name} ended without a result: its error is above") from None
+
+
+def _outcome(worker: Connection, limit: float) -> Outcome:
+    message = None
+    while worker.poll(limit if message == SOLVING else None):
+        if isinstance(message := worker.recv(), Outcome):
+            return message
+    return Outcome(limit, miss=f"over {limit:g} s")
+
+
+def _mean_cell(outcomes: list[Outcome], ours: list[float]) -> str:
+    if NOT_RUN in outcomes:
+        return NOT_RUN.miss
+    # A miss counts with the time that it had used, which gives a lower bound.
+    ratio = geometric_mean(outcome.seconds / seconds for outcome, seconds in zip(outcomes, ours, strict=True))
+    return "over " * any(outcome.miss for outcome in outcomes) + times(ratio)
 
 
 def run(features: Features) -> None:
     names = [_FLOOR, *(name for name in PEERS if name != PLAIN)]
     print_header("Problem", f"`{_OURS}`", *names, "Largest gap in score")
-    ratios: dict[str, list[float]] = {name: [] for name in names}
-    missed = set()
+    columns: dict[str, list[Outcome]] = {name: [] for name in names}
+    own_seconds = []
     for case in CASES:
         source, target = draw(features, *case)
         ours = measure(_OURS, source, target)
         if ours.miss:
             raise SystemExit(f"f_otce missed on {case}: {ours.miss}")
+        own_seconds.append(ours.seconds)
         cells, gaps = [], []
         for name in names:
             # The closest peer always runs to its end.
             outcome = measure(name, source, target, 10 * LIMIT_SECONDS if name == "ot.emd" else LIMIT_SECONDS)
-            ratios[name].append(outcome.seconds / ours.seconds)
-            cells.append(
-                f"miss: {outcome.miss}" if outcome.miss else f"{duration(outcome.seconds)} ({times(ratios[name][-1])})"
-            )
+            columns[name].append(outcome)
             if outcome.miss:
-                missed.add(name)
-            elif name != _FLOOR:
+                cells.append(outcome.miss if outcome is NOT_RUN else f"miss: {outcome.miss}")
+                continue
+            cells.append(beside(outcome.seconds, ours.seconds))
+            if name != _FLOOR:
                 gaps.append(abs(outcome.score - ours.score))
         print_row("{} {:,} x {} {:,}".format(*case), duration(ours.seconds), *cells, f"{max(gaps):.0e}")
-    # A miss counts with the time that it had used, which gives a lower bound.
-    print_row(
-        "Geometric mean",
-        "",
-        *(f"{'over ' * (name in missed)}{times(geometric_mean(ratios[name]))}" for name in names),
-        "",
-    )
+    print_row("Geometric mean", "", *(_mean_cell(column, own_seconds) for column in columns.values()), "")
