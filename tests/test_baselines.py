@@ -12,6 +12,8 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 import otce
 from benchmarks.baselines import published_estimators
@@ -62,30 +64,42 @@ def test_regularised_h_score_uses_ledoit_and_wolfs_covariance(samples):
     assert float(otce.regularised_h_score(z, y)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("samples", [200, 40])
-def test_gbc_is_the_integrated_overlap(samples):
+@pytest.mark.parametrize(
+    ("samples", "scale", "rank", "lone"),
+    [(200, 1, 64, False), (40, 1, 64, False), (200, 0.004, 64, False), (200, 0.01, 2, False), (40, 0.01, 64, True)],
+)
+def test_gbc_is_the_integrated_overlap_along_the_line_between_the_means(samples, scale, rank, lone):
     z, y = target(samples, classes=3)
-    projected = PCA(4, svd_solver="full").fit_transform(z)
-    classes = [projected[y == label] for label in range(3)]
-    normals = [[stats.norm(mean, rows.var(0, ddof=1).mean() ** 0.5) for mean in rows.mean(0)] for rows in classes]
-    grid = np.linspace(-60, 60, 4001)
-    overlaps = [
-        np.prod([integrate.trapezoid(np.sqrt(p.pdf(grid) * q.pdf(grid)), grid) for p, q in zip(*pair, strict=True)])
-        for pair in itertools.permutations(normals, 2)
-    ]
-    assert float(otce.gbc(z, y, 4)) == pytest.approx(-sum(overlaps))
+    z[:, rank:], y[0] = 0, 3 if lone else y[0]
+    projected = PCA(4, svd_solver="full").fit_transform(scale * z)
+    classes, grid = [projected[y == label] for label in set(y)], scale * np.linspace(-60, 60, 4001)
+
+    def overlap(*pair):
+        places = 0, np.linalg.norm(pair[0].mean(0) - pair[1].mean(0))
+        deviations = (np.maximum(rows.var(0), 1e-4).mean() ** 0.5 for rows in pair)
+        p, q = map(stats.norm, places, deviations, strict=True)
+        return integrate.trapezoid(np.sqrt(p.pdf(grid) * q.pdf(grid)), grid)
+
+    expected = -sum(itertools.starmap(overlap, itertools.permutations(classes, 2)))
+    assert float(otce.gbc(scale * z, y, 4)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("samples", [600, 30])
-def test_transrate_is_a_difference_of_gaussian_entropies(samples):
+def test_transrate_is_a_difference_of_gaussian_entropies_at_unit_length(samples):
     z, y = target(samples)
-    z -= z.mean(0)
+    unit = make_pipeline(Normalizer(), StandardScaler(with_std=False), Normalizer()).fit_transform(z)
 
     def entropy(rows):
         return stats.multivariate_normal(cov=rows.T @ rows / len(rows) + 1e-4 * np.eye(64)).entropy()
 
-    expected = entropy(z) - sum((y == label).mean() * entropy(z[y == label]) for label in set(y))
-    assert float(otce.transrate(z, y)) == pytest.approx(expected)
+    expected = entropy(unit) - sum((y == label).mean() * entropy(unit[y == label]) for label in set(y))
+    lengths = np.logspace(-20, 20, samples)[:, None]
+    assert otce.transrate([z, lengths * z], [y, y]).tolist() == pytest.approx([expected] * 2)
+
+
+def test_transrate_of_rows_in_one_direction_is_zero():
+    z, y = target(30)
+    assert float(otce.transrate(np.outer(np.arange(1, 31), z[0]), y)) == pytest.approx(0, abs=1e-6)
 
 
 @pytest.mark.parametrize("scale", [0.1, 1.0])

@@ -5,15 +5,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from otce.config.checks import require_at_least, require_positive
 from otce.errors import InputError
 from otce.metrics.inputs import encode_groups, require_class_pairs, score_each
-from otce.metrics.moments import centred, class_means, class_sizes, class_sums, smaller_gram, spectrum, standardised
+from otce.metrics.moments import centred, class_means, smaller_gram, spectrum, standardised
 from otce.transport.clouds import Cloud
 from otce.transport.products import inner_products
 
 _DISTANCES_AT_ONCE = 2**22
+# The constant of GBC's authors.
+_GBC_LEAST_VARIANCE = 1e-4
 
 
 def gbc(zt: Any, yt: Any, dimensions: int = 64) -> Tensor:
@@ -23,7 +26,7 @@ def gbc(zt: Any, yt: Any, dimensions: int = 64) -> Tensor:
 
 
 def transrate(zt: Any, yt: Any, distortion: float = 1e-4) -> Tensor:
-    """TransRate (Huang et al. 2022): the coding rate of the features, less that within the classes."""
+    """TransRate (Huang et al. 2022): the coding rate of the features at unit length, less that within the classes."""
     require_positive("distortion", distortion)
     return score_each(partial(_transrate, distortion=distortion), zt, yt)
 
@@ -42,17 +45,17 @@ def knn(zt: Any, yt: Any, k: int = 1, *, groups: Any = None) -> Tensor:
 
 def _gbc(cloud: Cloud, dimensions: int) -> Tensor:
     require_class_pairs(cloud.group_count, cloud.group_count)
-    features, sizes = centred(cloud.points), class_sizes(cloud)
+    features = centred(cloud.points)
     values, vectors = (part[..., -dimensions:] for part in spectrum(features))
     projected = vectors * values.sqrt() if len(features) < features.shape[1] else features @ vectors
-    width = max(1, len(values))
+    # The components that the features lack count too, at the least variance.
+    projected = pad(projected, (0, min(dimensions, *features.shape) - len(values)))
     means = class_means(projected, cloud.groups)
-    squares = class_sums((projected - means[cloud.groups]).square(), cloud).sum(1) / width
-    # A class of one sample takes the spread of the others.
-    pooled = squares.sum() / (sizes - 1).sum().clamp_min(1)
-    variances = torch.where(sizes > 1, squares / (sizes - 1), pooled) + 1e-20 * values.sum() + 1e-200
+    variances = class_means((projected - means[cloud.groups]).square(), cloud.groups)
+    variances = variances.clamp_min(_GBC_LEAST_VARIANCE).mean(1)
     paired, logs = (variances + variances.unsqueeze(1)) / 2, variances.log()
-    spreads = width / 2 * (paired.log() - (logs + logs.unsqueeze(1)) / 2)
+    # The authors take this term once, where a Gaussian's density would have it for each dimension.
+    spreads = (paired.log() - (logs + logs.unsqueeze(1)) / 2) / 2
     return -(-torch.cdist(means, means).square() / (8 * paired) - spreads).exp().fill_diagonal_(0).sum()
 
 
@@ -61,7 +64,8 @@ def _transrate(cloud: Cloud, distortion: float) -> Tensor:
         variances = torch.linalg.eigvalsh(smaller_gram(rows)).clamp_min(0) / len(rows)
         return (variances / distortion).log1p().sum() / 2
 
-    features = centred(cloud.points)
+    # As its authors do: to unit length, centred, and to unit length again. The second floor keeps rounding small.
+    features = normalize(centred(normalize(cloud.points.double(), eps=1e-300)), eps=1e-10)
     classes = features[cloud.groups.argsort()].split(torch.bincount(cloud.groups).tolist())
     return rate(features) - torch.stack([len(rows) * rate(rows) for rows in classes]).sum() / len(features)
 
