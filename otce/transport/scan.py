@@ -8,7 +8,10 @@ from numba import njit, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from otce.compiling import cached_njit
+
 LANES = 32
+_SPACING = 128
 
 
 @intrinsic
@@ -57,7 +60,7 @@ def _reduce_row(row: NDArray[Any], potential: NDArray[Any], reduced: NDArray[Any
     return lowest
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@cached_njit(nogil=True, fastmath=True, error_model="numpy")
 def add_column_mass(
     block: NDArray[Any], a: NDArray[np.float64], potential: NDArray[Any], epsilon: float, mass: NDArray[np.float32]
 ) -> None:
@@ -66,7 +69,8 @@ def add_column_mass(
     That is enough for a warm start, so the exponential is read straight off the float's bits.
     """
     m, n = block.shape
-    reduced, kernel = np.empty(n, block.dtype), np.empty(n, np.float32)
+    # LLVM sums in another order where two buffers start close together, so the result would depend on the heap.
+    reduced, kernel = np.empty(n + _SPACING, block.dtype), np.empty(n + _SPACING, np.float32)
     to_exponent = np.float32(2**23 / np.log(2) / epsilon)
     for i in range(m):
         lowest = _reduce_row(block[i], potential, reduced)
@@ -82,7 +86,7 @@ def add_column_mass(
             mass[j] += scale * kernel[j]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@cached_njit(nogil=True, fastmath=True)
 def select_entries(
     block: NDArray[Any],
     potential: NDArray[Any],
@@ -115,7 +119,7 @@ def select_entries(
     return m, count
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@cached_njit(nogil=True, fastmath=True)
 def entries_per_row(rows: NDArray[Any], potential: NDArray[np.float64], width: float) -> float:
     """The mean number of entries within `width` of their row's best reduced cost."""
     m, n = rows.shape
