@@ -18,6 +18,7 @@ from test_sweeps import merge
 import otce
 from otce.cli.settings import typed
 from otce.cli.train import train
+from otce.config.finetune import FinetuneConfig
 from otce.config.study import StudyConfig
 from otce.errors import IncompleteError
 
@@ -60,3 +61,10 @@ def test_its_results_are_never_merged_with_todays(stored):
     with pytest.raises(IncompleteError, match="code=unrecorded"):
         merge(stored / "sweep")
     assert pd.read_csv(stored / "sweep/merged/settings.csv")["jobs"].tolist() == [1, 1]
+
+
+def test_a_finetuning_is_listed_by_a_merge_and_its_settings_load(stored):
+    settings = json.loads((stored / "finetuned/run.json").read_text())["config"]
+    assert typed(OmegaConf.create(settings), FinetuneConfig).recipes["otce_published"].transport.epsilon == 0.1
+    expected = json.loads((stored / "finetuned/summary.json").read_text())["test_accuracy"]
+    assert pd.read_csv(merge(stored / "finetuned") / "settings.csv")["test_accuracy"][0] == pytest.approx(expected)

@@ -1,6 +1,6 @@
 """The settings of `finetune.py`: few-shot episodes, or one's own folder."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from otce.config.checks import (
     inside,
@@ -155,7 +155,9 @@ class FinetuneConfig:
         """Derived, so that no change to the tuned recipe can leave the two unmatched."""
         tuned, name = self.recipes[TUNED], f"recipes.{TUNED}.stage.epochs"
         require(not tuned.stage.epochs, name, "0: give stage.steps, which the control matches", tuned.stage.epochs)
-        if self.recipes.setdefault(CONTROL, tuned.without_transport()) != tuned.without_transport():
+        control = self.recipes.setdefault(CONTROL, derived := tuned.without_transport())
+        # A merge reads the control back from a job's stored settings. Its transport settings are never used.
+        if replace(control, transport=derived.transport) != derived:
             raise InputError(f"the control is {TUNED} without the transport term: change recipes.{TUNED} instead")
 
     @property

@@ -82,8 +82,7 @@ class TransportConfig:
 
     source: str = "images"
     source_batch_size: int = 256
-    # A stored control holds an epsilon that it never used, and must still equal the control that is derived.
-    epsilon: float | None = field(default=None, compare=False)
+    epsilon: float | None = None
     final_epsilon: float | None = None
     relative: bool = False
 
