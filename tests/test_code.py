@@ -6,6 +6,8 @@ import subprocess
 import sys
 import textwrap
 from importlib import import_module, invalidate_caches
+from importlib.metadata import version
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -48,6 +50,12 @@ def defined(text):
         ("class A:\n @property\n def k(s): return 2\nscore = lambda x: A().k", "2", "3"),
         ("class A:\n @staticmethod\n def k(): return 2\ndef score(x: A): return x.k()", "2", "3"),
         ("from dataclasses import dataclass\n@dataclass\nclass A: k: int = 2\nscore = lambda x: A().k", "2", "3"),
+        ("import functools as t\nd = lambda f: t.wraps(f)(lambda x: 2 * f(x))\n@d\ndef score(x): return x", "2", "3"),
+        ("import functools as f\nscore = f.update_wrapper(f.partial(pow, exp=2), pow)", "2", "3"),
+        ("import functools\nclass A:\n @functools.cache\n def __call__(s, x): return 2\nscore = A()", "2", "3"),
+        ("class M(type):\n def k(c): return 2\nclass A(metaclass=M): pass\nscore = lambda x: A.k()", "2", "3"),
+        ("import pydantic\nclass A(pydantic.BaseModel): k: int = 2\nscore = lambda x: A().k", "2", "3"),
+        ("import torch\nscore = torch.nn.ReLU()\nscore.register_forward_hook(lambda *_: 2)", "2", "3"),
         ("import torch\nM = torch.nn.Softmax(0)\nscore = lambda x: M(x)", "0", "1"),
     ],
 )
@@ -91,6 +99,8 @@ def test_comments_docstrings_and_unused_code_change_nothing():
     [
         ("import os\ndef score(x): return os.environ['K']", "score uses os.environ"),
         ("from os import getenv\ndef score(x): return getenv('K')", "score uses getenv"),
+        ("def score(x):\n import os\n return os.environ['K']", "score uses os.environ"),
+        ("class A: pass\ndef score(x): return A.__subclasses__()", "__subclasses__"),
         ("def score(x): return eval('k')", "score uses eval"),
         ("import importlib\ndef score(x): return importlib.import_module('a').k", "import_module"),
         ("G = (k for k in range(9))\ndef score(x): return next(G)", "generator"),
@@ -163,7 +173,7 @@ def test_a_method_brings_the_members_that_it_names(monkeypatch):
 def test_a_librarys_version_counts_only_where_it_is_used(monkeypatch):
     using, plain = "import scipy.special\nscore = lambda x: scipy.special.entr(x)", "import tqdm\nscore = tqdm.tqdm"
     before = defined(using), defined(plain)
-    assert (before[0].parts["numpy"], before[0].parts["torch"]) == (np.__version__, torch.__version__)
+    assert (before[0].parts["numpy"], before[0].parts["torch"]) == (np.__version__, version("torch"))
     monkeypatch.setattr(libraries, "_version", lambda name: before[1].parts.get(name, "99"))
     assert defined(using).changes_since(before[0].parts) == "the version of scipy changed"
     assert defined(plain) == before[1]
@@ -174,6 +184,15 @@ def test_any_installed_library_has_its_version():
         defined("import sklearn\nscore = lambda x: sklearn.clone(x)").parts["sklearn"]
         == import_module("sklearn").__version__
     )
+
+
+def test_a_clone_of_a_library_counts_by_its_files(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", Mock(__file__=str(tmp_path / "__init__.py"), __version__="1"))
+    found = set()
+    for text in ("a", "b"):
+        (tmp_path / "resnet.py").write_text(text)
+        found.add(libraries._version.__wrapped__("timm"))
+    assert len(found) == 2
 
 
 def test_keys_are_the_same_in_another_process():

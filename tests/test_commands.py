@@ -128,7 +128,9 @@ def test_a_misspelt_recipe_is_refused(tmp_path):
 
 def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
     write_domains(tmp_path / "vélo (1)")
-    (tmp_path / "mine.py").write_text("def rows(inputs):\n    return len(inputs.target_labels)\n")
+    (tmp_path / "mine.py").write_text(
+        "seen = []\ndef rows(inputs):\n    return seen.append(1) or len(inputs.target_labels)"
+    )
     tiny = [
         "backbone=lenet",
         "pretrain.epochs=1",
@@ -145,6 +147,7 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
     assert table["source"].value_counts().to_dict() == {"art": 30, "photo": 30}
     assert (table["rows"] == table["target_samples"]).all()
     assert "nce" not in table
+    assert len({json.loads(path.read_text())["whole"] for path in tmp_path.glob("a=b/*/measurements.json")}) == 1
     assert sorted(path.name[:-9] for path in tmp_path.glob("a=b/folder-*")) == [
         f"folder-source_domain={name}" for name in ("art", "photo")
     ]

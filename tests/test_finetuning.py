@@ -97,6 +97,16 @@ def test_no_source_image_is_held_out(work):
         run(work, f"source_images={work / 'target'}", out="same")
 
 
+@pytest.mark.parametrize(("part", "tested"), [("val", 5), ("test", 9)])
+def test_the_sources_validation_images_shaped_it_and_its_test_images_did_not(part, tested, work):
+    paths = pd.read_csv(run(work, out="first")[0] / "predictions.csv")["path"][:4]
+    shutil.copytree(work / "old", work / "split/train")
+    (folder := work / "split" / part / "class_0").mkdir(parents=True)
+    for number, path in enumerate(paths):
+        shutil.copy(work / "target" / path, folder / f"{number}.png")
+    assert run(work, f"source_images={work / 'split'}")[1]["images"]["test"] == tested
+
+
 def test_names_stay_text(work):
     (work / "target/class_0").rename(work / "target/=1+1 <b>$x^$")
     out, _ = run(work)

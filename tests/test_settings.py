@@ -38,6 +38,8 @@ def check(command, *jobs):
         ("finetune", f"{OWN} method=finetune", "recipes.finetune.transport.epsilon=1"),
         ("finetune", f"{OWN} method=finetune", "bolder_attempts=1"),
         ("finetune", f"{OWN} method=control", "recipes.otce_finetune.entropy_weight=2"),
+        ("finetune", f"{OWN} method=retrain_head", "recipes.retrain_head.finetune.learning_rate=1"),
+        ("evaluate", "image_size=64", "budget.image_size=32"),
         ("finetune", "", "split.test=0.3"),
         ("finetune", "methods=[protonet]", "meta.maml.steps=2"),
         ("finetune", "methods=[finetune]", "meta.episodes=2"),
@@ -94,3 +96,10 @@ def test_a_hint_names_a_real_setting(command, typed_key, hint):
         prepare([f"{typed_key}=1"], SCHEMAS[command], CONF, command)
     found = re.search(r"did you mean (.*)\?", str(raised.value))
     assert (found and found[1]) == hint
+
+
+@pytest.mark.parametrize("key", ["epochs", "head.epochs", "learning_rate", "finetune.steps"])
+def test_a_hint_on_ones_own_images_names_the_recipe_that_runs(key):
+    with pytest.raises(InputError, match=rf"recipes\.otce_finetune\.finetune\.{key.split('.')[-1]}") as raised:
+        check("finetune", f"{OWN} {key}=1")
+    assert "pretrain" not in str(raised.value)

@@ -127,6 +127,27 @@ def test_a_stage_is_recomputed_on_request_with_those_that_read_it(stage, compute
     assert len(again()[2]) == 1
 
 
+def test_recomputing_discards_what_other_settings_made_of_the_old_features(again):
+    again("solver.epsilon=2", "recompute=[features]")
+    assert again()[2][1:] == ["Computed: transport 8, scores 32 (recompute asks for it)."]
+
+
+def test_an_edit_to_how_a_source_is_loaded_is_seen(again, monkeypatch):
+    before = again()[1]
+    edit(monkeypatch, otce.load_source, '= sample["features"]', '= 2 * sample["features"]')
+    assert (again()[1]["domain_difference"] > before["domain_difference"]).all()
+
+
+def test_a_kept_sources_results_outlast_its_replacement(again, monkeypatch):
+    edit(monkeypatch, optimiser.optimisation, "/ 2\n", "/ 20\n")
+    out, kept, _ = again("keep_sources=true")
+    assert again("keep_sources=true")[0] == out
+    assert not list(out.glob("earlier-*"))
+    retrained = again()[1]
+    pd.testing.assert_frame_equal(again("keep_sources=true")[1], retrained)
+    pd.testing.assert_frame_equal(pd.read_csv(next(out.glob("earlier-*/transfers.csv"))), kept)
+
+
 def test_results_of_other_code_never_merge_or_average(again, monkeypatch, tmp_path):
     again("output_dir=jobs/a")
     edit(monkeypatch, entropy.conditional_entropy, "return (joint", "return 2 * (joint")
@@ -168,6 +189,31 @@ def test_a_metric_that_reads_what_no_key_covers_is_never_cached(reads, ranked, m
         row, said = ranked(f"import os, otce\nscore = otce.source_free(lambda inputs: {reads})")
         assert row["mine"] == value
     assert "scores 1 (never cached, because" in said
+
+
+def test_metrics_that_share_a_files_reader_are_all_uncached(ranked, tmp_path):
+    cell = """
+import functools, otce
+@functools.cache
+def table(): return float(open("k.txt").read())
+first = otce.source_free(lambda inputs: table())
+score = otce.source_free(lambda inputs: 10 * table())
+"""
+    (tmp_path / "k.txt").write_text("1")
+    ranked(cell.replace("10 * table()", "table()"))
+    assert "never cached, because it reads k.txt" in ranked("score = otce.source_free(lambda _: 10 * table())")[1]
+
+
+def test_a_metric_that_calls_libraries_is_cached(ranked):
+    cell = """
+import otce, sklearn.cluster
+@otce.source_free
+def score(inputs):
+    clusters = sklearn.cluster.KMeans(2, random_state=0).fit_predict(inputs.target_features)
+    return otce.f_otce(inputs.target_features, clusters, inputs.target_features, inputs.target_labels)
+"""
+    ranked(cell)
+    assert "Computed" not in ranked(cell)[1]
 
 
 def test_an_edit_to_ones_own_model_gives_new_features(ranked, monkeypatch):
@@ -245,7 +291,10 @@ def test_every_function_that_runs_in_a_stage_is_in_its_key(workflow, tmp_path, w
 
     watch(Stage._built, lambda given: given["self"])
     watch(Measurer.each, lambda given: given["stage"])
-    watch(FewShotStudy._by_recipe, lambda given: given["self"].cache.stage("finetuning", FewShotStudy._by_recipe))
+    watch(
+        FewShotStudy._by_recipe,
+        lambda given: given["self"].cache.stage("finetuning", FewShotStudy._by_recipe, otce.load_source),
+    )
     spy.everything(lambda code: [ran.setdefault(id(stage), (stage, set()))[1].add(code) for stage in active])
     WORKFLOWS[workflow](tmp_path, write_domains)
     unkeyed = set()
@@ -254,6 +303,8 @@ def test_every_function_that_runs_in_a_stage_is_in_its_key(workflow, tmp_path, w
             module = ".".join(Path(code.co_filename).relative_to(PACKAGE.parent).with_suffix("").parts)
             name = f"{module}.{code.co_qualname.partition('.<')[0]}"
             keyed = {name, name.rpartition(".")[0]} & stage.code.parts.keys()
+            # A decorator's wrapper is keyed under the name of what it wraps.
+            keyed = keyed or (code.co_name == "guarded" and f"{module}._checked_call" in stage.code.parts)
             if not (keyed or module.startswith(PLUMBING) or "__annotate__" in name or "<" in name):
                 unkeyed.add((stage.name, name))
         assert not stage.unkeyable

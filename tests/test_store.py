@@ -127,3 +127,15 @@ def test_a_sweeps_jobs_recompute_a_stage_once_between_them(tmp_path, monkeypatch
     use_cache(tmp_path, 1)
     monkeypatch.setenv(SWEEP_START, str(time.time()))
     assert [use_cache(tmp_path, 1, ["sources"]).reused["sources"] for _ in range(2)] == [0, 1]
+
+
+def test_an_edit_is_kept_after_an_interrupted_rerun(tmp_path):
+    output = OutputFolder(tmp_path, "a", ["table.csv"])
+    with output.writing({}):
+        (tmp_path / "table.csv").write_text("ours")
+    with pytest.raises(KeyboardInterrupt), output.writing({}):
+        raise KeyboardInterrupt
+    (tmp_path / "table.csv").write_text("mine")
+    with output.writing({}):
+        (tmp_path / "table.csv").write_text("ours")
+    assert sorted(path.read_text() for path in tmp_path.glob("table*.csv")) == ["mine", "ours"]

@@ -64,7 +64,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_pretraining_goes_on_from_its_last_epoch(damaged, tmp_path, write_domains, cache, monkeypatch):
-    images = load_source_images(write_domains(tmp_path, ("art",), classes=2) / "art", cache)
+    images, _ = load_source_images(write_domains(tmp_path, ("art",), classes=2) / "art", cache)
     steps, step = [], monitor.Monitor.on_train_batch_end
 
     def pretrain(folder, stop=None):

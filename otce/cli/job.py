@@ -34,9 +34,11 @@ class Job:
     config: Config
     output: OutputFolder
     logger: _CurveLogger | None
+    work: Work | None
 
     def writing(self, afresh: bool = False) -> AbstractContextManager[Path]:
-        return self.output.writing(asdict(self.config), job_overrides(), afresh)
+        may_differ = self.work is not None and not self.work.cache.is_repeatable
+        return self.output.writing(asdict(self.config), job_overrides(), afresh, may_differ)
 
 
 def output_folder(
@@ -72,7 +74,7 @@ def running(
         if config.logger.name != "none" and not isinstance(config, EvaluateConfig):
             logger = CurveLogger(output.path, tracker)
             stack.callback(logger.finalize, "success")
-        yield Job(config, output, logger)
+        yield Job(config, output, logger, work)
         if tracker:
             tracker.publish(output.path, output.written())
     for line in work.cache.ledger.lines() if work else ():

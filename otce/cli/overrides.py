@@ -13,6 +13,8 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from otce.cli.grammar import OVERRIDE, as_candidates, as_text, is_sweep
+from otce.config.finetune import CONTROL, TUNED
+from otce.config.usage import BENCHMARK_SECTIONS
 from otce.errors import InputError, listing
 from otce.store.files import user_path
 
@@ -54,11 +56,20 @@ def _filled_in(known: str, key: str) -> str:
     )
 
 
+def _useful(schema_keys: list[str], arguments: Sequence[str]) -> list[str]:
+    """On one's own images, the recipe that runs has the settings that a benchmark has elsewhere."""
+    if "experiment=own_images" not in arguments:
+        return schema_keys
+    method = next((one.partition("=")[2] for one in arguments if one.startswith("method=")), TUNED)
+    keys = [key for key in schema_keys if key.split(".")[0] not in BENCHMARK_SECTIONS]
+    return keys + [key.replace(_ANY, TUNED if method == CONTROL else method) for key in keys if _ANY in key]
+
+
 def _hint(key: str, schema_keys: Sequence[str], groups: Sequence[str]) -> str:
     """Names only real settings. A mapping such as `metrics` takes any name, so it must be close to what was typed."""
     section, _, name = key.rpartition(".")
     fixed = [known for known in schema_keys if _ANY not in known]
-    keys = [_filled_in(known, key) for known in schema_keys]
+    keys = dict.fromkeys(_filled_in(known, key) for known in schema_keys)
     siblings = [known.rpartition(".")[2] for known in keys if section and known.rpartition(".")[0] == section]
     if siblings:
         close = [f"{section}.{one}" for one in difflib.get_close_matches(name, siblings, 1)]
@@ -66,8 +77,8 @@ def _hint(key: str, schema_keys: Sequence[str], groups: Sequence[str]) -> str:
         mappings = difflib.get_close_matches(key.split(".")[0], {known.split(".")[0] for known in fixed}, 1, 0.8)
         real = [known for known in keys if known in fixed or (known.split(".")[0] in mappings and _ANY not in known)]
         close = difflib.get_close_matches(key, [*real, *groups], 1, 0.75)
-    elsewhere = [known for known in fixed if known.endswith(f".{name}")]
-    if close := (elsewhere or close if siblings else close or elsewhere):
+    whole, last = ([known for known in fixed if known.endswith(f".{end}")] for end in (key, name))
+    if close := whole or (last or close if siblings else close or last):
         return f"did you mean {' or '.join(close)}?"
     return f"{section} has {', '.join(siblings)}" if siblings else "--help lists them"
 
@@ -98,11 +109,13 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
                     _require_own_experiments(value.split(","), conf, command)
                 argument = f"{key}={value}"
             elif key not in keys:
-                raise InputError(f"there is no setting {key}; {_hint(key, schema_keys, groups)}")
+                raise InputError(f"there is no setting {key}; {_hint(key, _useful(schema_keys, arguments), groups)}")
             elif key in _TEXT_KEYS:
                 argument = f"{key}={as_text(value, is_sweep(arguments))}"
             elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
                 argument = f"{key}=[{','.join(as_text(name.strip(), False) for name in names[1].split(','))}]"
+            elif key == "recompute" and value.isidentifier():
+                argument = f"{key}=[{value}]"
             elif key == "sources":
                 argument = f"{key}={as_candidates(value)}"
             elif keys[key]:

@@ -54,7 +54,7 @@ def varied_settings() -> list[str]:
 
 def job_folder(sweep: Path, name: str, identity: str) -> Path:
     """Named by what varies. A job keeps its folder when the sweep is run again over other keys."""
-    pairs = (one.partition("=")[::2] for one in varied_settings() if not one.startswith("experiment="))
+    pairs = (one.partition("=")[::2] for one in varied_settings() if not one.startswith(("experiment", *PLACE_KEYS)))
     varied = "+".join(f"{key}={re.sub(r'[^\w.-]+', '_', value).strip('_')[-30:]}" for key, value in pairs)
     own = "-".join(filter(None, (name, varied[:100].replace("/", "_"), identity[:8])))
     return next(sweep.glob(f"{name}*-{identity[:8]}"), sweep / own)

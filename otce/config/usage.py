@@ -12,6 +12,9 @@ type Config = StudyConfig | FinetuneConfig | EvaluateConfig
 # Settings or whole sections, and why they are not read.
 type _Unread = Iterator[tuple[Iterable[str], str]]
 
+# The sections of `finetune.py` that one's own images have no use for.
+BENCHMARK_SECTIONS = ("data", "episodes", "pretrain", "meta", "published", "keep_sources")
+
 
 def require_used(keys: Iterable[str], jobs: Iterable[Config]) -> None:
     """Raises for any of the dotted `keys` that none of the jobs reads. It stops at the first jobs that read all."""
@@ -33,6 +36,8 @@ def _unread(config: Config) -> _Unread:
         yield from _in_study(config)
         return
     yield ["budget.pretrain_epochs"], "it is for train.py"
+    if config.image_size not in (None, config.budget.image_size):
+        yield ["budget.image_size"], "image_size is given"
     if isinstance(config, FinetuneConfig):
         yield from _in_finetuning(config)
     elif config.runs:
@@ -50,6 +55,8 @@ def _in_study(config: StudyConfig) -> _Unread:
             yield [section], f"analyses does not list {analysis}"
     if not config.data.rendered:
         yield ["data.rendered_images_per_class"], "the data are not rendered"
+    if not config.data.archives:
+        yield ["data.url"], f"{config.data.title} cannot be downloaded"
     if config.budget.pretrain_epochs != config.pretrain.epochs:
         yield ["budget.pretrain_epochs"], "pretrain.epochs does not follow it here"
     if config.budget.image_size != config.backbone.image_size:
@@ -72,14 +79,18 @@ def _in_finetuning(config: FinetuneConfig) -> _Unread:
         elif name not in methods:
             yield [prefix], f"neither method nor methods names the recipe {name}: is it misspelt?"
             continue
-        if not recipe.stage.runs:
-            unread = {one.name for one in fields(recipe.stage)} - {"steps", "epochs"}
-            yield [f"{prefix}.stage.{key}" for key in unread], f"{prefix}.stage.steps is 0"
+        # The head's views have the finetuning's augmentation, even if that has no steps.
+        for phase, read in (("stage", ()), ("finetune", ("augment",))):
+            if not (settings := getattr(recipe, phase)).runs:
+                unread = {one.name for one in fields(settings)} - {"steps", "epochs", *read}
+                yield [f"{prefix}.{phase}.{key}" for key in unread], f"{prefix}.{phase}.steps is 0"
         if not recipe.uses_transport:
             yield [f"{prefix}.transport"], f"the recipe {name} has no stage, entropy_weight or coupled head"
     if not config.is_benchmark:
-        benchmark = ["data", "episodes", "pretrain", "meta", "published", "keep_sources"]
-        yield benchmark, f"it is for the few-shot benchmarks, and your images train by recipes.{config.method}.*"
+        yield (
+            BENCHMARK_SECTIONS,
+            f"it is for the few-shot benchmarks, and your images train by recipes.{config.method}.*",
+        )
         if config.method not in (TUNED, CONTROL):
             yield ["bolder_attempts"], f"only {TUNED} and {CONTROL} make further attempts"
         return

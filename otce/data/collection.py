@@ -42,6 +42,12 @@ class Collection:
         )
 
     @property
+    def learnt(self) -> set[str]:
+        """The fingerprints of the images that shape a model of this set: all but its test images."""
+        parts = [self.files.train, self.files.test or {}] if self.files.tests_on_validation else [self.files.train]
+        return {self.fingerprints[path] for part in parts for own in part.values() for path in own}
+
+    @property
     def training(self) -> set[Path]:
         """The images that no given split holds out."""
         return {path for own in self.files.train.values() for path in own} - self.files.validation

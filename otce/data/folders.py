@@ -22,6 +22,7 @@ class DomainFiles(NamedTuple):
     test: ClassFiles | None  # None where the folder gives no split
     unlabelled: int  # images that lie outside every class folder
     validation: frozenset[Path] = frozenset()  # the images of `train` that the folder gives for validation
+    tests_on_validation: bool = False  # whether `test` holds the validation images, as no others are given
 
 
 def _is_litter(name: str) -> bool:
@@ -104,6 +105,7 @@ def given_split(
         _merged(test or validation, training) or None,
         unlabelled,
         frozenset(path for part in validation if test for group in part.values() for path in group),
+        bool(validation and not test),
     )
 
 

@@ -83,6 +83,6 @@ def load_scored(key: str, path: Path, most: int, seed: int, cache: Cache) -> Sco
         trains,
         chosen,
         list(samples.values()),
-        {collection.fingerprints[path] for own in collection.files.train.values() for path in own},
+        collection.learnt,
         notes,
     )

@@ -22,9 +22,10 @@ class Target:
     notes: list[str]
 
 
-def load_source_images(path: Path, cache: Cache) -> ClassSamples:
+def load_source_images(path: Path, cache: Cache) -> tuple[ClassSamples, set[str]]:
+    """Its training images, and the fingerprints of all that shaped the source."""
     collection = load_collection("source_images", path, cache)
-    return collection.shuffled(collection.files.train, 0)
+    return collection.shuffled(collection.files.train, 0), collection.learnt
 
 
 def load_target(path: Path, config: SplitConfig, seed: int, seen: set[str], cache: Cache) -> Target:

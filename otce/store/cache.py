@@ -11,11 +11,14 @@ from otce.errors import InputError
 from otce.store.code import code_of
 from otce.store.files import user_path
 from otce.store.ledger import Ledger
+from otce.store.records import read_checked, write_checked
 from otce.store.sharing import make_folder
 from otce.store.stage import Stage
 
 # When a sweep was started. Its jobs then recompute a stage once between them, and not once each.
 SWEEP_START = "OTCE_SWEEP_START"
+# Too costly to discard beyond the run that asks for it.
+_TRAINED = ("sources", "finetuning")
 
 
 class Cache:
@@ -29,6 +32,14 @@ class Cache:
         self.recompute, self.keep_sources = set(recompute), keep_sources
         self._started = float(os.environ.get(SWEEP_START) or time.time())
         self._stages: dict[Any, Stage] = {}
+        for name in STAGES:
+            if self._is_forced(name) and name not in _TRAINED:
+                write_checked(self._mark(name), max(self._started, read_checked(self._mark(name)) or 0))
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the run's inputs and code alone have decided its results."""
+        return not (self.recompute or self.keep_sources or any(stage.unkeyable for stage in self._stages.values()))
 
     @classmethod
     def of(cls, config: Any) -> Self:
@@ -43,8 +54,14 @@ class Cache:
     def stage(self, name: str, *roots: Any) -> Stage:
         """The entries of one of the `STAGES` that the code of `roots` makes. They are as for `code_of`."""
         if (name, roots) not in self._stages:
-            code, forced = code_of(*roots), self.recompute & {name, *STAGES[name]}
+            written_after = self._started if self._is_forced(name) else read_checked(self._mark(name)) or 0
             keeps = self.keep_sources and name == "sources"
-            written_after = self._started if forced else 0
-            self._stages[name, roots] = Stage(name, code, self.root, self.ledger, written_after, keeps)
+            self._stages[name, roots] = Stage(name, code_of(*roots), self.root, self.ledger, written_after, keeps)
         return self._stages[name, roots]
+
+    def _is_forced(self, name: str) -> bool:
+        return not self.recompute.isdisjoint({name, *STAGES[name]})
+
+    def _mark(self, name: str) -> Path:
+        """When the stage was last to be recomputed. What called for that holds for other settings' entries too."""
+        return self.root / "recomputed" / f"{name}.json"

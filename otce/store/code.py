@@ -5,17 +5,14 @@ that they name. It reads bytecode, so comments and docstrings do not count. An i
 """
 
 import builtins
-import copyreg
 import hashlib
 import os
 import sys
-import threading
-import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from types import FunctionType, GetSetDescriptorType, LazyImportType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 lazy import torch
@@ -23,20 +20,18 @@ lazy import torch
 from otce.store.bytecode import Bytecode, read_bytecode
 from otce.store.keys import digest
 from otce.store.libraries import is_library, library_versions
+from otce.store.state import held_by, resolved
 
 # Nothing in these decides a result. Leaving them out keeps an edit to one from making anything stale.
 INERT = (
     *(
         f"otce.store.{name}"
-        for name in ("cache", "code", "files", "identity", "ledger", "output", "reads", "sharing", "stage")
+        for name in ("cache", "code", "files", "identity", "ledger", "output", "reads", "records", "sharing", "stage")
     ),
     *("otce.config.checks", "otce.errors", "otce.progress", "otce.studies.timing"),
 )
 # What a user's code gets through these cannot be seen in the code.
 _UNSEEN = (eval, exec, globals, input, __import__, import_module, os.environ, os.getenv, sys.modules)
-_STATELESS = (type(threading.Lock()), type(threading.RLock()), GetSetDescriptorType, MemberDescriptorType)
-# What `abc` and torch's autograd put in a class, and differs between processes.
-_BOOKKEEPING = ("_abc_impl", "_backward_cls")
 _MOST_NAMED = 3
 
 
@@ -161,7 +156,7 @@ class _Walk:
             elements = value.detach().cpu().flatten().contiguous().view(torch.uint8)
             yield from (str(value.dtype), str(value.shape), hashlib.sha256(elements.numpy()).hexdigest())
         else:
-            yield from map(self._describe, _held_by(value))
+            yield from map(self._describe, held_by(value))
 
     def _function(self, function: FunctionType) -> Iterator[str]:
         module = function.__globals__.get("__name__", "")
@@ -184,25 +179,30 @@ class _Walk:
 
     def _named_by(self, function: FunctionType, bytecode: Bytecode, is_users: bool) -> Iterator[str]:
         namespace = vars(builtins) | function.__globals__
+        unseen = [*bytecode.names & {"__subclasses__"}]
         for first, *attributes in bytecode.globals:
-            value = _resolved(namespace.get(first))
+            value = resolved(namespace.get(first))
             for attribute in attributes:
                 if not isinstance(value, ModuleType):
                     break
-                found = _resolved(vars(value).get(attribute))
-                if not is_library(value.__name__) or any(found is unseen for unseen in _UNSEEN):
+                found = resolved(vars(value).get(attribute))
+                if not is_library(value.__name__) or _is_unseen(found):
                     value = value if found is None else found
                 else:
                     break
-            if not any(value is unseen for unseen in _UNSEEN):
+            if _is_unseen(value):
+                unseen.append(".".join([first, *attributes]))
+            else:
                 yield self._describe(value)
-            elif is_users:
-                self.unkeyable = self.unkeyable or f"{function.__name__} uses {'.'.join([first, *attributes])}"
         for name, names, level in bytecode.imports:
             try:
-                yield from self._attributes(__import__(name, function.__globals__, None, names, level), bytecode.names)
+                module = __import__(name, function.__globals__, None, names, level)
             except ImportError:
-                yield "missing"
+                continue
+            yield from self._attributes(module, bytecode.names)
+            unseen += [f"{name}.{one}" for one in sorted(bytecode.names) if _is_unseen(vars(module).get(one))]
+        if is_users and unseen:
+            self.unkeyable = self.unkeyable or f"{function.__name__} uses {unseen[0]}"
 
     def _attributes(self, module: ModuleType, names: frozenset[str]) -> Iterator[str]:
         """Of a module that a function imports for itself: those that the function may read."""
@@ -210,17 +210,14 @@ class _Walk:
             yield self._describe(module)
             return
         for name in sorted(names & vars(module).keys()):
-            value = _resolved(vars(module)[name])
+            value = resolved(vars(module)[name])
             yield from (
                 self._attributes(value, names - {name}) if isinstance(value, ModuleType) else [self._describe(value)]
             )
 
 
-def _resolved(value: Any) -> Any:
-    try:
-        return value.resolve() if isinstance(value, LazyImportType) else value
-    except ImportError:
-        return None
+def _is_unseen(value: Any) -> bool:
+    return any(value is unseen for unseen in _UNSEEN)
 
 
 def _members_used(owner: type, method: FunctionType) -> list[str]:
@@ -230,43 +227,7 @@ def _members_used(owner: type, method: FunctionType) -> list[str]:
         if (name := waiting.pop()) in members:
             used.add(name)
             member = members[name]
-            for function in [member] if isinstance(member, FunctionType) else _held_by(member):
+            for function in [member] if isinstance(member, FunctionType) else held_by(member):
                 if isinstance(function, FunctionType):
                     waiting += read_bytecode(function.__code__).names - used
     return sorted(used - {method.__name__})
-
-
-def _held_by(value: Any) -> list[Any]:
-    """What decides how a value behaves, short of functions and tensors."""
-    if isinstance(value, _STATELESS):
-        return []
-    if type(value) in (tuple, list):
-        return list(value)
-    if type(value) in (dict, frozendict):
-        return [part for item in value.items() for part in item]
-    if isinstance(value, type | ModuleType):
-        members = {
-            name: _resolved(member)
-            for name, member in list(vars(value).items())
-            if name not in _BOOKKEEPING
-            and (not name.startswith("__") or isinstance(member, FunctionType | classmethod | staticmethod))
-        }
-        return [getattr(value, "__bases__", None), members]
-    if isinstance(value, MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, property):
-        return [value.fget, value.fset]
-    if isinstance(value, cached_property):
-        return [value.func]
-    if origin := typing.get_origin(value):
-        return [origin, *typing.get_args(value)]
-    if type(value).__module__.startswith("triton") and hasattr(value, "fn"):
-        return [type(value), value.fn]
-    if is_library(type(value).__module__) and hasattr(value, "__wrapped__"):
-        # Such as a cached function, a class method, or Numba's compiled function with its options.
-        return [type(value), value.__wrapped__, getattr(value, "targetoptions", None)]
-    reducer = copyreg.dispatch_table.get(type(value))
-    reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-    return (
-        [reduced] if isinstance(reduced, str) else [list(one) if isinstance(one, Iterator) else one for one in reduced]
-    )

@@ -1,44 +1,41 @@
 """Tells installed libraries from code that may be edited, and finds their versions."""
 
-import site
 import sys
 import sysconfig
 from collections.abc import Set
 from functools import cache
 from importlib import import_module
-from importlib.metadata import distribution, packages_distributions
+from importlib.metadata import distributions, packages_distributions
+from itertools import islice
 from pathlib import Path
 
-from otce.store.keys import digest
+from otce.store.keys import digest, file_digest
 
 # They compute nothing.
 _INERT = {"filelock", "safetensors", "tqdm"}
 # Other libraries' numbers rest on these.
 _UNDERLYING = {"numpy", "torch"}
-# Their own attribute gives the version at once, where searching the installed files takes a second.
+# Too large to follow, even from a clone. Knowing their names also spares a search of all installed files.
 _WELL_KNOWN = {*_UNDERLYING, "PIL", "geomloss", "lightning", "llvmlite", "matplotlib", "numba", "pandas", "scipy"}
 _WELL_KNOWN |= {"timm", "torchmetrics", "torchvision", "triton"}
 
 
 @cache
-def library_folders() -> tuple[Path, ...]:
-    folders = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
-    return tuple(Path(folder).resolve() for folder in folders)
+def is_installed(place: str) -> bool:
+    """Whether a file or folder belongs to Python or to an installed package."""
+    path = Path(place).resolve()
+    in_stdlib = path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+    return in_stdlib or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def is_library(module: str) -> bool:
-    """Whether the module comes with Python or is installed. This package and editable installs never count."""
+    """Whether the module counts by its version. This package does not, nor does an editable install."""
     package = module.partition(".")[0]
+    if package in _WELL_KNOWN or package in _INERT or package == "otce":
+        return package != "otce"
     loaded = sys.modules.get(module) or sys.modules.get(package)
     places = [file] if (file := getattr(loaded, "__file__", None)) else getattr(loaded, "__path__", ())
-    if package in _WELL_KNOWN or package == "otce" or not places:
-        return package in _WELL_KNOWN or package in sys.stdlib_module_names
-    return all(map(_is_installed, places))
-
-
-@cache
-def _is_installed(place: str) -> bool:
-    return any(map(Path(place).resolve().is_relative_to, library_folders()))
+    return all(map(is_installed, places)) if places else package in sys.stdlib_module_names
 
 
 def library_versions(packages: Set[str]) -> dict[str, str]:
@@ -50,10 +47,15 @@ def library_versions(packages: Set[str]) -> dict[str, str]:
 @cache
 def _version(package: str) -> str:
     """Kept, so that an upgrade while Python is open does not rename the code that is loaded."""
-    if package in _WELL_KNOWN:
-        return str(import_module(package).__version__)
+    if package not in _WELL_KNOWN:
+        names = sorted(_distributions().get(package, ()))
+    elif is_installed(place := str((module := import_module(package)).__file__)):
+        names = ["pillow" if package == "PIL" else package]
+    else:
+        # A clone, which is there to be edited.
+        return digest(module.__version__, [file_digest(path) for path in sorted(Path(place).parent.rglob("*.py"))])
     # A package that is installed from a folder or from git changes under one version.
-    found = map(distribution, sorted(_distributions().get(package, ())))
+    found = (one for name in names for one in islice(distributions(name=name), 1))
     return " ".join(digest(one.read_text("RECORD")) if one.origin else one.version for one in found)
 
 

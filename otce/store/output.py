@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from otce.errors import InputError
-from otce.store.files import read_json, remove_scratch, versions, write_json
+from otce.store.files import read_json, remove, remove_scratch, versions, write_json
 from otce.store.keys import file_digest
 from otce.store.sharing import locked
 from otce.store.stage import STAMP
@@ -71,25 +72,39 @@ class OutputFolder:
             )
 
     @contextmanager
-    def writing(self, config: dict[str, Any], overrides: Sequence[str] = (), afresh: bool = False) -> Iterator[Path]:
-        """With `afresh`, the files that were written there before are removed first."""
+    def writing(
+        self, config: dict[str, Any], overrides: Sequence[str] = (), afresh: bool = False, may_differ: bool = False
+    ) -> Iterator[Path]:
+        """With `afresh`, the files that were written there before are removed first.
+
+        If the results `may_differ` from a finished run's of the same identity, and do, those are kept in a subfolder.
+        """
         with locked(self.path / ".lock", f"writing to {self.path}"):
             self.check()
             remove_scratch(self.path)
             for name in self.exports:
                 for folder in (self.path / name).glob("**/"):
                     remove_scratch(folder)
-            files = self._set_edits_aside()
-            while afresh and files:
-                (self.path / files.popitem()[0]).unlink()
+            files, earlier = self._set_edits_aside(), self.path / f"earlier-{uuid.uuid4().hex[:8]}"
+            moved = files if may_differ and SUMMARY in files else {}
+            for name in moved:
+                (earlier / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).rename(earlier / name)
+            for name in files if afresh else ():
+                (self.path / name).unlink()
+            files = {} if moved or afresh else files
             stamp = {"format": RESULTS_FORMAT, "identity": self.identity, "config": config, "overrides": overrides}
             stamp |= {"code": self.code, "versions": versions(), "written": time.time()}
-            # Without the files as yet, so that those of a killed run do not pass for edited ones.
-            write_json(self.path / MARKER, stamp)
+            write_json(self.path / MARKER, stamp | {"files": files})
             before = self._present()
             yield self.path
             files |= {name: file_digest(self.path / name) for name, _ in self._present() - before}
             write_json(self.path / MARKER, stamp | {"files": dict(sorted(files.items()))})
+            # Pages and summaries hold times, so only tables and weights can tell.
+            if any(files.get(name) != moved[name] for name in moved if name.endswith((".csv", ".safetensors"))):
+                log.warning("This run's results differ from those that were there, which are kept in %s", earlier)
+            else:
+                remove(earlier)
 
     def written(self) -> list[Path]:
         """The files that the last finished run wrote here."""

@@ -1,17 +1,22 @@
 """One stage's entries in the cache. Each is keyed by its inputs and by the code that made it."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from otce.store.code import Code
-from otce.store.files import read_json, replacing, versions, write_json
+from otce.store.files import replacing, versions
 from otce.store.keys import digest, file_digest
 from otce.store.ledger import NEW, Ledger
 from otce.store.reads import file_read_by
+from otce.store.records import read_checked, write_checked
 from otce.store.sharing import locked, make_folder, share
+
+log = logging.getLogger(__name__)
 
 STAMP = ".stamp.json"
 _DAMAGED = "the cached one is damaged"
@@ -36,24 +41,27 @@ class Stage:
     ledger: Ledger
     written_after: float = 0  # an older entry is to be recomputed
     keeps_earlier: bool = False  # whether a folder of earlier code will do
-    watched: str = ""  # the key of a user's code that may turn out to read files
+    watched: Code | None = None  # a user's code, which may turn out to read files
+    _reasons: dict[str, str] = field(default_factory=dict, init=False)
 
     @property
     def unkeyable(self) -> str:
         """Why nothing is to be cached, or nothing."""
-        return self.code.unkeyable or (f"it reads {name}" if (name := file_read_by(self.watched)) else "")
+        return self.code.unkeyable or (
+            f"it reads {name}" if self.watched and (name := file_read_by(self.watched)) else ""
+        )
 
     def read(self, inputs: Any) -> Any:
         """The value that this code stored for these inputs, or None."""
-        record = (_read_checked(self._record(inputs)) or {}).get(self.code.key)
+        record = (read_checked(self._record(inputs)) or {}).get(self.code.key)
         return record["value"] if record and self._is_current(record["written"]) else None
 
     def write(self, inputs: Any, value: Any) -> None:
         if not self.unkeyable:
             self._record_code()
             # Those of other code stay, for when an edit is undone.
-            records = _read_checked(path := self._record(inputs)) or {}
-            _write_checked(path, records | {self.code.key: {"value": value, "written": time.time()}})
+            records = read_checked(path := self._record(inputs)) or {}
+            write_checked(path, records | {self.code.key: {"value": value, "written": time.time()}})
 
     def lookup(self, inputs: Any) -> Any:
         """As `read`, and enters in the ledger that the value is reused, or why it will be computed."""
@@ -64,7 +72,7 @@ class Stage:
         return value
 
     def why_not_read(self, inputs: Any) -> str:
-        records = _read_checked(path := self._record(inputs))
+        records = read_checked(path := self._record(inputs))
         if records is None and path.exists():
             return _DAMAGED
         return self._why({key: record["written"] for key, record in (records or {}).items()})
@@ -76,8 +84,11 @@ class Stage:
         if entry is None:
             with locked(path.with_suffix(".lock"), f"making {name}"):
                 if (entry := self._entry(path)) is None:
-                    damaged = path.exists() and not self.written_after
+                    stamp = read_checked(path / STAMP)
+                    damaged = path.exists() and (stamp is None or self._is_current(stamp["written"]))
                     self.ledger.compute(self.name, _DAMAGED if damaged else self.why_no_folder(inputs))
+                    if self.keeps_earlier:
+                        log.warning("There is nothing to keep: no code has trained %s with these settings.", name)
                     return self._built(path, build, None)
         self.ledger.reuse(self.name)
         return entry
@@ -91,7 +102,7 @@ class Stage:
     def shards(self, inputs: Any, wanted: Callable[[Any], bool]) -> Iterator[Entry]:
         """Those that are `wanted` when their turn comes, newest first."""
         stamps = {
-            path.parent: _read_checked(path) for path in self._folders(inputs).glob(f"{self.code.key}/[!.]*/{STAMP}")
+            path.parent: read_checked(path) for path in self._folders(inputs).glob(f"{self.code.key}/[!.]*/{STAMP}")
         }
         for _, path in sorted(((stamp["written"], path) for path, stamp in stamps.items() if stamp), reverse=True):
             # The checksums read every file, so they come last.
@@ -99,26 +110,30 @@ class Stage:
                 yield entry
 
     def why_no_folder(self, inputs: Any) -> str:
-        return self._why({path.name: path.stat().st_mtime for path in self._of_any_code(inputs) if _is_filled(path)})
+        """As when it was first asked, because this run's own shards would hide the reason."""
+        if (key := digest(inputs)) not in self._reasons:
+            filled = filter(_is_filled, self._of_any_code(inputs))
+            self._reasons[key] = self._why({path.name: path.stat().st_mtime for path in filled})
+        return self._reasons[key]
 
     def _why(self, written: dict[str, float]) -> str:
         """`written` says when each code that has a result for the inputs stored it."""
         if self.unkeyable:
             return f"never cached, because {self.unkeyable}"
-        if self.written_after:
+        if written.get(self.code.key, math.inf) < self.written_after:
             return "recompute asks for it"
         if not written or self.code.key in written:
             return NEW
         return self._changes_since(max(written, key=written.__getitem__))
 
     def _changes_since(self, key: str) -> str:
-        return self.code.changes_since(_read_checked(self._parts(key)) or self.code.parts)
+        return self.code.changes_since(read_checked(self._parts(key)) or self.code.parts)
 
     def _is_current(self, written: float) -> bool:
         return written >= self.written_after and not self.unkeyable
 
     def _entry(self, path: Path) -> Entry | None:
-        stamp = _read_checked(path / STAMP)
+        stamp = read_checked(path / STAMP)
         if stamp and self._is_current(stamp["written"]) and stamp["checksums"] == _checksums(path):
             return Entry(path, stamp["checksums"], stamp["shard"], stamp["written"])
         return None
@@ -138,13 +153,13 @@ class Stage:
                 share(made)
             entry = Entry(path, _checksums(scratch), shard, time.time())
             stamp = {"checksums": entry.checksums, "shard": shard, "written": entry.written, "versions": versions()}
-            _write_checked(scratch / STAMP, stamp)
+            write_checked(scratch / STAMP, stamp)
         return entry
 
     def _record_code(self) -> None:
         """So that a later run can say what has changed."""
         if not (path := self._parts(self.code.key)).exists():
-            _write_checked(path, self.code.parts)
+            write_checked(path, self.code.parts)
 
     def _parts(self, key: str) -> Path:
         return self.root / "code" / f"{key}.json"
@@ -166,17 +181,3 @@ def _is_filled(folder: Path) -> bool:
 
 def _checksums(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): file_digest(path) for path in folder.rglob("[!.]*") if path.is_file()}
-
-
-def _write_checked(path: Path, value: Any) -> None:
-    make_folder(path.parent)
-    write_json(path, {"value": value, "checksum": digest(value)}, None)
-    share(path)
-
-
-def _read_checked(path: Path) -> Any:
-    try:
-        record = read_json(path)
-        return record["value"] if record["checksum"] == digest(record["value"]) else None
-    except FileNotFoundError, PermissionError, ValueError, KeyError, TypeError:
-        return None

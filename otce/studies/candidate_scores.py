@@ -115,7 +115,7 @@ class CandidateScorer:
 
     @property
     def _solving_stage(self) -> Stage:
-        return self.cache.stage("transport", CandidateScorer._flow, *self._roots)
+        return self.cache.stage("transport", CandidateScorer._transport, *self._roots)
 
     def _flow(self) -> dict[str, Any]:
         source, target = self.found.source, self.found.target

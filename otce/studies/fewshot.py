@@ -132,7 +132,7 @@ class FewShotStudy:
         for method in config.methods_of(backbone):
             if method in config.recipes:
                 key = [source_key, self.source_sample.key, config.recipes[method]]
-                stage = self.cache.stage("finetuning", FewShotStudy._by_recipe)
+                stage = self.cache.stage("finetuning", FewShotStudy._by_recipe, load_source)
                 methods[method] = stage, key, partial(self._by_recipe, source, method, models.fitter)
             else:
                 learner, learner_key = models.learner(method, source, source_key, self.source_episodes)

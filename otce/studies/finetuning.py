@@ -17,7 +17,7 @@ from otce.config.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.config.recipe import RecipeConfig
 from otce.config.study import BackboneConfig
 from otce.data.labelled import LabelledImages
-from otce.data.samples import fingerprints_of, flatten
+from otce.data.samples import ClassSamples, fingerprints_of, flatten
 from otce.data.target import load_source_images, load_target
 from otce.errors import InputError
 from otce.models.backbones import build_backbone, close_names
@@ -84,10 +84,11 @@ class Finetuning:
         self.config, self.cache = config, Cache.of(config)
         find_device(config.trainer)
         self.source, folder = _starting_point(config), user_path(config.target).absolute()
-        learnt = (
-            load_source_images(user_path(config.source_images).absolute(), self.cache) if config.source_images else {}
-        )
-        seen = self.source.seen | fingerprints_of(learnt)
+        learnt: ClassSamples = {}
+        seen = self.source.seen
+        if config.source_images:
+            learnt, shaping = load_source_images(user_path(config.source_images).absolute(), self.cache)
+            seen = seen | shaping
         self.target = target = load_target(folder, config.split, config.seed, seen, self.cache)
         self.notes = list(target.notes)
         self.train, self.validation, self.test = (

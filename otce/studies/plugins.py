@@ -3,14 +3,16 @@
 import copy
 import inspect
 import math
+import os
 import pkgutil
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from otce.errors import InputError
 from otce.metrics.plugin import MetricFunction, MetricInputs, f_otce, needs_source_data
-from otce.store.cache import Cache
+from otce.store.cache import SWEEP_START, Cache
 from otce.store.code import Code, code_of
 from otce.store.reads import watching
 from otce.store.stage import Stage
@@ -27,10 +29,10 @@ class Metric:
         """Whether its time is that of the transport problem, which a study solves once for all metrics."""
         return self.function is f_otce
 
-    def stage(self, cache: Cache, transport: Stage, *roots: Any) -> Stage:
+    def stage(self, store: Cache, transport: Stage, *roots: Any) -> Stage:
         """Where its scores are cached. `roots` make its inputs, as `transport` does for one that needs source data."""
-        stage = cache.stage("scores", self.code, *roots, *[transport.code] * needs_source_data(self.function))
-        stage.watched = self.code.key
+        stage = store.stage("scores", self.code, *roots, *[transport.code] * needs_source_data(self.function))
+        stage.watched = self.code
         return stage
 
     def score(self, inputs: MetricInputs, where: str) -> float:
@@ -44,7 +46,7 @@ class Metric:
         try:
             # A copy, so that a metric that works in place cannot change another's result.
             is_ours = getattr(self.function, "__module__", None) == f_otce.__module__
-            with nullcontext() if is_ours else watching(self.code.key, f"metric {self.name}"):
+            with nullcontext() if is_ours else watching(self.code, f"metric {self.name}"):
                 given = self.function(copy.deepcopy(inputs))
             value = None if given is None else float(given)
         except Exception as error:
@@ -59,7 +61,9 @@ class Metric:
 
 
 def load_metrics(paths: dict[str, str | None]) -> list[Metric]:
-    return [_load(name, path) for name, path in paths.items() if path is not None]
+    # A sweep's jobs may share a process, where what a metric remembers from one job must not rename it for the next.
+    load = _load_once if SWEEP_START in os.environ else _load
+    return [load(name, path) for name, path in paths.items() if path is not None]
 
 
 def _load(name: str, path: str) -> Metric:
@@ -70,3 +74,6 @@ def _load(name: str, path: str) -> Metric:
     if not callable(function):
         raise InputError(f"metrics.{name}: {path} is not a function")
     return Metric(name, function, code_of(function, name=f"the metric {name}"))
+
+
+_load_once = cache(_load)

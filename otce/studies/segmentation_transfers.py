@@ -61,12 +61,11 @@ class SegmenterTransfer:
         key = [self.source.key, self.settings.pixels, self.settings.draws, self.config.solver]
         solving_stage = cache.stage("transport", SegmenterTransfer._differences, shared)
         transport, solving = measure(solving_stage, "transport", key, self._differences)
-        found = Differences(*(torch.tensor(transport[name]) for name in TRANSPORT_COLUMNS))
         stage, seconds = cache.stage("heads", SegmenterTransfer._accuracies, shared), {}
         row = measure(stage, "heads", [self.test.key, self.config.head], self._accuracies).value | transport
         for one in metrics:
             stage = one.stage(cache, solving_stage, SegmenterTransfer._score, shared)
-            compute = partial(self._score, one, found, measurer.name)
+            compute = partial(self._score, one, transport, measurer.name)
             row[one.name], took = measure(stage, f"score {one.name}", key, compute)
             seconds[one.name] = took + solving * one.reads_plan
         stage = cache.stage("prediction", SegmenterTransfer._predicted, shared)
@@ -113,7 +112,8 @@ class SegmenterTransfer:
         )
         return dict(zip(TRANSPORT_COLUMNS, map(float, found), strict=True))
 
-    def _score(self, metric: Metric, found: Differences, name: str) -> float:
+    def _score(self, metric: Metric, transport: dict[str, float], name: str) -> float:
+        found = Differences(*(torch.tensor(transport[column]) for column in TRANSPORT_COLUMNS))
         (zs, ys, _), (zt, yt, _) = (self.pixels(side, self.settings.pixels) for side in (0, 1))
         ys, yt = (labels.unique(return_inverse=True)[1] for labels in (ys, yt))
         probabilities = self.model.head(zt[..., None, None]).flatten(1).softmax(1)

@@ -13,8 +13,8 @@ from otce.data.names import plain
 from otce.data.samples import ClassSamples, content, flatten
 from otce.models.backbones import build_backbone
 from otce.models.feature_cache import Embedded, cached_features, feature_code
-from otce.models.source import FEATURES, Source, load_source
-from otce.models.weights import weights_digest
+from otce.models.source import Source, load_source
+from otce.models.weights import tensors_digest, weights_digest
 from otce.store.cache import Cache
 from otce.store.files import remove
 from otce.store.keys import derive_seed
@@ -73,7 +73,8 @@ def cached_source(
         entry = cache.stage("sources", _save_pretrained).folder(inputs, build, f"the source {domain.name}")
     model = load_source(entry.path)
     # Later work is keyed by the weights themselves, which another device would train differently.
-    keys, features = (model.key, entry.checksums[FEATURES]), cache.stage("features", feature_code(model.extractor))
+    keys = model.key, tensors_digest({"features": model.features, "labels": model.labels})
+    features = cache.stage("features", feature_code(model.extractor))
     return CachedSource(domain.name, model, entry.path, *keys, features, cache, fitter, stopwatch)
 
 
