@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("root", type=Path, help="the folder with office31/ and caltech101/")
     parser.add_argument("--only", nargs="+", choices=_parts(Path()), default=list(_parts(Path())))
     arguments = parser.parse_args()
-    multiprocessing.set_forkserver_preload(["benchmarks.baselines", "torchmetrics", "otce.transport.sparse"])
+    multiprocessing.set_forkserver_preload(["benchmarks.baselines", "torchmetrics", "otce.transport.cpu.sparse"])
     parts = _parts(arguments.root.absolute())
     for name in arguments.only:
         print(f"\n## {name}\n", flush=True)

@@ -13,11 +13,12 @@ from scipy import optimize, special, stats
 
 import otce
 from benchmarks.development import BALANCED_TEST, STUDIES, SYNTHETIC, Transfer, development_transfers
-from otce.metrics import discriminant, prediction, probe
 from otce.metrics.inputs import labelled_rows
-from otce.metrics.prediction import Prediction, terms, to_angle, variance_terms
-from otce.metrics.probe import Probe
-from otce.studies.predicted import Prior, posterior
+from otce.metrics.prediction import accuracy as prediction
+from otce.metrics.prediction import discriminant, probe
+from otce.metrics.prediction.accuracy import Prediction, terms, to_angle, variance_terms
+from otce.metrics.prediction.probe import Probe
+from otce.studies.correlation.prediction import Prior, posterior
 from otce.studies.statistics import Floats
 
 # The spread of a ResNet's features, at which the paper's epsilon gives a nearly exact plan.

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from benchmarks.features import Labelled
-from otce.config.run import TrainerConfig
-from otce.config.study import BackboneConfig
-from otce.data.folders import read_domain
-from otce.data.images import read_image
+from otce.data.readers.folders import read_domain
+from otce.data.readers.images import read_image
 from otce.models.backbones import build_backbone
 from otce.models.features import embed
+from otce.schema.study import BackboneConfig
+from otce.schema.trainer import TrainerConfig
 from otce.store.cache import Cache
 from otce.store.files import default_cache_dir, user_path
 

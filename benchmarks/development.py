@@ -12,21 +12,23 @@ from numpy.random import Generator
 from PIL import Image
 from torch import Tensor
 
-from otce.config.run import TrainerConfig
-from otce.config.study import BackboneConfig, DataConfig, HeadConfig, PretrainConfig, StudyConfig
-from otce.data.folders import ClassFiles, classes_in
-from otce.data.rendered import STYLES, rendered_root
+from otce.data.readers.folders import ClassFiles, classes_in
+from otce.data.readers.rendered import STYLES, rendered_root
 from otce.data.samples import ClassSamples, checked_fingerprints, content, flatten, shuffled, without_copies
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.feature_cache import cached_features, feature_code
 from otce.models.source import load_source
 from otce.models.weights import weights_digest
+from otce.schema.head import HeadConfig
+from otce.schema.phase import PretrainConfig
+from otce.schema.study import BackboneConfig, DataConfig, StudyConfig
+from otce.schema.trainer import TrainerConfig
 from otce.store.cache import Cache
 from otce.store.files import user_path
 from otce.store.keys import derive_seed, digest
 from otce.training.fit import Fitter
-from otce.training.heads import retrain_heads
-from otce.training.linear_head import HeadTask
+from otce.training.heads.linear import HeadTask
+from otce.training.heads.retrain import retrain_heads
 from otce.training.pretrain import pretrain_source
 
 CACHE, FITTER = Cache(user_path(StudyConfig.cache_dir)), Fitter(TrainerConfig())

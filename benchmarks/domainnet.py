@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from otce.data.lists import read_list
+from otce.data.readers.lists import read_list
 from otce.store.keys import derive_seed
 
 _DOMAINS = ("clipart", "painting", "quickdraw", "real", "sketch")

@@ -9,10 +9,10 @@ import torch
 import otce
 from benchmarks.timing import median_seconds, print_header, print_row
 from otce.cli.memory import reuse_freed_memory
-from otce.config.run import TrainerConfig
 from otce.data.samples import Sample
 from otce.models.candidates import load_model
 from otce.models.features import extract_features
+from otce.schema.trainer import TrainerConfig
 
 _MODELS = (
     "resnet50.a1_in1k",

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-lazy from otce.config.evaluate import Candidate
-lazy from otce.config.run import TrainerConfig
 lazy from otce.data.collection import load_collection
 lazy from otce.models.candidates import load_model
 lazy from otce.models.feature_cache import cached_features, feature_code
+lazy from otce.schema.model import Candidate
+lazy from otce.schema.trainer import TrainerConfig
 lazy from otce.store.cache import Cache
 lazy from otce.store.files import default_cache_dir, user_path
 

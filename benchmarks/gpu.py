@@ -23,9 +23,9 @@ from benchmarks.gpu_models import time_extraction, time_heads
 from benchmarks.gpu_peers import PEERS, Peer
 from benchmarks.loss import ott_cell
 from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
-from otce.config.solver import EPSILON, TOLERANCE
 from otce.metrics.entropy import conditional_entropy
 from otce.report.text import duration
+from otce.schema.solver import EPSILON, TOLERANCE
 from otce.store.files import read_json
 
 Problems = tuple[Tensor, Tensor, Tensor, Tensor]

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from benchmarks.heads import draw_tasks
 from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
-from otce.config.run import TrainerConfig
-from otce.config.study import BackboneConfig, HeadConfig
 from otce.data.samples import Sample
 from otce.models.backbones import build_backbone
 from otce.models.features import extract_features
 from otce.report.text import duration
+from otce.schema.head import HeadConfig
+from otce.schema.study import BackboneConfig
+from otce.schema.trainer import TrainerConfig
 from otce.training.fit import Fitter
-from otce.training.heads import retrain_heads
+from otce.training.heads.retrain import retrain_heads
 
 _MODELS = ("resnet50", "vit_base_patch16_224")
 _TASKS, _BARE_BATCHES = 100, 8

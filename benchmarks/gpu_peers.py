@@ -14,7 +14,7 @@ lazy import jax
 lazy import ot
 lazy import ott
 
-from otce.config.solver import EPSILON, TOLERANCE
+from otce.schema.solver import EPSILON, TOLERANCE
 
 # The share of the effort in which epsilon falls. A smaller share, or momentum, left OTT-JAX with a larger error.
 _ANNEALING = 0.75

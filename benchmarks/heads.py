@@ -11,12 +11,12 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.features import Features
 from benchmarks.timing import print_header, print_row, timed
-from otce.config.run import TrainerConfig
-from otce.config.study import HeadConfig
 from otce.report.text import duration
+from otce.schema.head import HeadConfig
+from otce.schema.trainer import TrainerConfig
 from otce.training.fit import Fitter
-from otce.training.heads import retrain_heads
-from otce.training.linear_head import Head, HeadTask, learning_rate, standardisation
+from otce.training.heads.linear import Head, HeadTask, learning_rate, standardisation
+from otce.training.heads.retrain import retrain_heads
 
 _TASKS = 30
 _FITTER = Fitter(TrainerConfig(accelerator="cpu"))

@@ -18,8 +18,8 @@ import otce
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.peers import pot_exact, score_with
 from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
-from otce.config.solver import TOLERANCE
 from otce.report.text import duration
+from otce.schema.solver import TOLERANCE
 
 # At the paper's epsilon the plan is nearly a matching; at 10, plain Sinkhorn converges quickly.
 _CASES = ((256, 25, 0.1), (256, 256, 0.1), (256, 25, 10.0), (256, 256, 10.0))

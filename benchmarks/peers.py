@@ -8,7 +8,7 @@ from benchmarks.scoring import Matrix, Peer
 from benchmarks.scoring import cost_matrix as cost_matrix
 from benchmarks.scoring import entropy_score as entropy_score
 from benchmarks.scoring import score_with as score_with
-from otce.config.solver import EPSILON
+from otce.schema.solver import EPSILON
 
 
 def pot_exact(cost: Matrix, a: Matrix, b: Matrix, _threshold: float) -> Matrix:

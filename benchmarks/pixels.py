@@ -12,9 +12,9 @@ from benchmarks.peers import pot_exact, score_with
 from benchmarks.timing import print_header, print_row, timed
 from otce.report.text import duration
 lazy from benchmarks.configs import configure
-lazy from otce.config.study import StudyConfig
-lazy from otce.studies.segmentation import SegmentationStudy
-lazy from otce.studies.segmentation_transfers import SegmenterTransfer
+lazy from otce.schema.study import StudyConfig
+lazy from otce.studies.segmentation.study import SegmentationStudy
+lazy from otce.studies.segmentation.transfers import SegmenterTransfer
 lazy from otce.training.fit import Fitter
 
 

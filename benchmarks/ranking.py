@@ -16,19 +16,19 @@ from benchmarks.configs import configure
 from benchmarks.development import CACHE, FITTER, embedded
 from benchmarks.timing import print_header, print_row
 from otce.cli.memory import reuse_freed_memory
-from otce.config.finetune import CONTROL, FinetuneConfig
-from otce.config.study import HeadConfig
 from otce.data.collection import load_collection
 from otce.data.domains import Domain
 from otce.data.labelled import LabelledImages
-from otce.data.lists import read_list
+from otce.data.readers.lists import read_list
 from otce.data.samples import ClassSamples, content, draw_split, without_copies
 from otce.models.candidates import Model, load_model
 from otce.models.feature_cache import feature_code
 from otce.models.source import Source
+from otce.schema.finetune import CONTROL, FinetuneConfig
+from otce.schema.head import HeadConfig
 from otce.store.keys import derive_seed
-from otce.training.heads import retrain_heads
-from otce.training.linear_head import Head, HeadTask
+from otce.training.heads.linear import Head, HeadTask
+from otce.training.heads.retrain import retrain_heads
 from otce.training.transfer import Transfer
 
 MODELS = (

@@ -14,9 +14,9 @@ from benchmarks.configs import configure
 from benchmarks.timing import print_header, print_row
 from otce.cli.launch import typed
 from otce.cli.memory import reuse_freed_memory
-from otce.config.finetune import FinetuneConfig
-from otce.config.recipe import RecipeConfig
-from otce.studies.fewshot import FewShotStudy
+from otce.schema.finetune import FinetuneConfig
+from otce.schema.recipe import RecipeConfig
+from otce.studies.fewshot.study import FewShotStudy
 from otce.studies.statistics import mean_interval
 
 _TRIALS = Path(__file__).with_name("trials")

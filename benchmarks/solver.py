@@ -21,8 +21,8 @@ from benchmarks.features import POOLED, Features, Labelled, draw
 from benchmarks.peers import PEERS, PLAIN, REGOT
 from benchmarks.scoring import SOLVING, Outcome, cost_matrix, marginal_error, time_peer
 from benchmarks.timing import beside, median_seconds, print_header, print_row, times
-from otce.config.solver import EPSILON, TOLERANCE
 from otce.report.text import duration
+from otce.schema.solver import EPSILON, TOLERANCE
 from otce.store.files import user_path
 from otce.transport.products import inner_products
 

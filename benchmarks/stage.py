@@ -9,12 +9,12 @@ from unittest.mock import patch
 from benchmarks.configs import configure
 from benchmarks.timing import median_seconds, print_header, print_row, timed
 from otce.cli.memory import reuse_freed_memory
-from otce.config.finetune import FinetuneConfig
-from otce.config.recipe import StageConfig
 from otce.metrics.loss import OTCELoss
 from otce.report.text import duration
-from otce.studies.fewshot import FewShotStudy
-from otce.studies.fewshot_models import FewShotModels
+from otce.schema.finetune import FinetuneConfig
+from otce.schema.recipe import StageConfig
+from otce.studies.fewshot.learners import FewShotModels
+from otce.studies.fewshot.study import FewShotStudy
 from otce.training.fit import Fitter
 from otce.training.transfer import Transfer
 

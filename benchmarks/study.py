@@ -15,13 +15,13 @@ from benchmarks.features import Labelled
 from benchmarks.heads import plain_loop
 from benchmarks.peers import cost_matrix, entropy_score, pot_exact
 from benchmarks.timing import beside, print_header, print_row, timed
-from otce.config.study import StudyConfig
 from otce.report.text import duration
-from otce.studies.correlation import CorrelationStudy
+from otce.schema.study import StudyConfig
+from otce.studies.correlation.study import CorrelationStudy
+from otce.studies.correlation.transfers import Transfers
 from otce.studies.sources import cached_source
-from otce.studies.transfers import Transfers
 from otce.training.fit import Fitter
-from otce.training.linear_head import HeadTask
+from otce.training.heads.linear import HeadTask
 
 
 def _pairs(study: CorrelationStudy) -> list[Transfers]:

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from spying import Spy
 
 from otce.store.cache import Cache
-from otce.transport.dense import solve_dense
+from otce.transport.dense.solver import solve_dense
 from otce.transport.plan import DensePlan, Solution
+from support.spying import Spy
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"

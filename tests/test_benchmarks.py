@@ -7,12 +7,12 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from problems import features, oracle_differences
 
 import benchmarks
 from benchmarks import awkward, solver
 from benchmarks.features import Labelled
 from benchmarks.peers import REGOT
+from support.problems import features, oracle_differences
 
 ZS, YS, ZT, YT = features(12, 9, width=3)
 PROBLEM = Labelled(ZS / 10, YS), Labelled(ZT / 10, YT)

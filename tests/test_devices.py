@@ -3,19 +3,20 @@
 import numpy as np
 import pytest
 import torch
-from problems import features, needs_cuda, oracle_differences
-from test_heads import INPUTS, task
-from test_study import SCORES, run
 
 from benchmarks import gpu
-from otce.config.run import TrainerConfig
-from otce.config.study import HeadConfig
-from otce.training import stacked_heads
+from otce.schema.head import HeadConfig
+from otce.schema.trainer import TrainerConfig
 from otce.training.fit import Fitter
-from otce.training.heads import retrain_heads
-from otce.transport import dense, products
+from otce.training.heads import stacked as stacked_heads
+from otce.training.heads.retrain import retrain_heads
+from otce.transport import products
+from otce.transport.dense import solver as dense
 from otce.transport.gradient import implicit_gradients
 from otce.transport.plan import DensePlan
+from support.commands import SCORES, run_study
+from support.images import INPUTS, task
+from support.problems import features, needs_cuda, oracle_differences
 
 
 def test_no_iteration_reads_a_value_on_the_host():
@@ -63,7 +64,8 @@ def test_heads_on_cuda_are_those_of_the_cpu():
 def test_mixed_precision_moves_the_scores_a_little_and_shares_no_cache(trainer, tmp_path, write_domains):
     write_domains(tmp_path / "data")
     exact, mixed = (
-        run(tmp_path, "source_domain=art", f"trainer={trainer}", f"trainer.precision={one}") for one in (32, "bf16")
+        run_study(tmp_path, "source_domain=art", f"trainer={trainer}", f"trainer.precision={one}")
+        for one in (32, "bf16")
     )
     assert not exact[SCORES].equals(mixed[SCORES])
     np.testing.assert_allclose(mixed[["domain_difference", "leep"]], exact[["domain_difference", "leep"]], rtol=0.1)

@@ -11,13 +11,13 @@ import pytest
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
-from test_study import TINY
 
 from otce.cli.callback import sweep_jobs
 from otce.cli.overrides import prepare
 from otce.cli.settings import CONF, keys_of, typed
-from otce.config.usage import require_used
-from otce.data.lists import parse_list
+from otce.data.readers.lists import parse_list
+from otce.schema.usage import require_used
+from support.commands import TINY
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]

@@ -13,14 +13,14 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 from PIL import Image
-from test_sweeps import merge
 
 import otce
 from otce.cli.settings import typed
 from otce.cli.train import train
-from otce.config.finetune import FinetuneConfig
-from otce.config.study import StudyConfig
 from otce.errors import IncompleteError
+from otce.schema.finetune import FinetuneConfig
+from otce.schema.study import StudyConfig
+from support.commands import merge
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").glob("*.tar.xz")), ids=lambda path: path.name)

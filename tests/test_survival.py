@@ -12,18 +12,18 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from test_commands import python
-from test_study import TINY, configure, run
-from test_transfer import make_source
 
 from otce.cli.failures import short_errors
 from otce.cli.train import train
-from otce.config.run import TrainerConfig
-from otce.config.study import BackboneConfig, PretrainConfig
 from otce.data.target import load_source_images
+from otce.schema.phase import PretrainConfig
+from otce.schema.study import BackboneConfig
+from otce.schema.trainer import TrainerConfig
 from otce.training import checkpoint, monitor
 from otce.training.fit import Fitter
 from otce.training.pretrain import pretrain_source
+from support.commands import TINY, configure_study, python, run_study
+from support.images import make_source
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and caps memory")
 
@@ -53,7 +53,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(
             "episodes.shots=2",
             "episodes.queries=3",
         ]
-    done = python(Path(__file__).with_name("killing.py"), command, str(points), *settings, cwd=tmp_path)
+    done = python("-m", "support.killing", command, str(points), *settings, cwd=tmp_path)
     assert done.returncode == 0, done.stderr[-3000:]
     for index in range(points):
         folder = tmp_path / f"killed_{index}"
@@ -77,7 +77,9 @@ def test_pretraining_goes_on_from_its_last_epoch(damaged, tmp_path, write_domain
         steps.clear()
         monkeypatch.setattr(monitor.Monitor, "on_train_batch_end", stepped)
         backbone, config = BackboneConfig("test_vit3", False, 32), PretrainConfig(epochs=4, batch_size=10)
-        return pretrain_source(images, backbone, config, 0, Fitter(TrainerConfig("cpu")), "art", folder).state_dict()
+        return pretrain_source(
+            images, backbone, config, 0, Fitter(TrainerConfig(accelerator="cpu")), "art", folder
+        ).state_dict()
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
     whole = pretrain(None)
@@ -92,13 +94,13 @@ def test_pretraining_goes_on_from_its_last_epoch(damaged, tmp_path, write_domain
 
 def test_any_damaged_cache_file_is_made_again(tmp_path, write_domains):
     write_domains(tmp_path / "data")
-    expected, rng = run(tmp_path, "source_domain=art"), random.Random(0)
+    expected, rng = run_study(tmp_path, "source_domain=art"), random.Random(0)
     for share in (0.15, 0.5, 1):
         for path in sorted((tmp_path / "cache").rglob("*")):
             if path.is_file() and (data := bytearray(path.read_bytes())) and rng.random() < share:
                 data[rng.randrange(len(data))] ^= 1
                 path.write_bytes(rng.choice([data, data, data[: len(data) // 2], b""]))
-        pd.testing.assert_frame_equal(run(tmp_path, "source_domain=art"), expected)
+        pd.testing.assert_frame_equal(run_study(tmp_path, "source_domain=art"), expected)
 
 
 def test_a_full_disk_is_named_and_the_same_command_continues(tmp_path, write_domains, monkeypatch):
@@ -121,15 +123,15 @@ def test_a_full_disk_is_named_and_the_same_command_continues(tmp_path, write_dom
             patch.setattr(Path, "write_bytes", filling(write_bytes, room))
             patch.setattr(Path, "write_text", filling(write_text, room))
             with pytest.raises(SystemExit, match=f"the disk is full at {tmp_path}"), short_errors():
-                train(configure(tmp_path, *settings))
-    found = pd.read_csv(train(configure(tmp_path, *settings)) / "transfers.csv")
+                train(configure_study(tmp_path, *settings))
+    found = pd.read_csv(train(configure_study(tmp_path, *settings)) / "transfers.csv")
     assert not list(tmp_path.rglob("*.otce-scratch"))
-    pd.testing.assert_frame_equal(found, run(tmp_path, "source_domain=art", f"cache_dir={tmp_path}/fresh"))
+    pd.testing.assert_frame_equal(found, run_study(tmp_path, "source_domain=art", f"cache_dir={tmp_path}/fresh"))
 
 
 def test_stored_work_records_what_made_it(tmp_path, write_domains):
     write_domains(tmp_path / "data")
-    out = train(configure(tmp_path, "source_domain=art", f"output_dir={tmp_path}/out", "seed=7"))
+    out = train(configure_study(tmp_path, "source_domain=art", f"output_dir={tmp_path}/out", "seed=7"))
     stamp, card = (json.loads((out / name).read_text()) for name in ("run.json", "sources/art/source.json"))
     features = json.loads(next(tmp_path.glob("cache/*/features/*/*/*/.stamp.json")).read_text())["value"]
     assert stamp["config"]["seed"] == 7

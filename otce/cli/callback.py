@@ -21,10 +21,10 @@ from omegaconf import DictConfig
 from otce.cli.failures import short_errors
 from otce.cli.settings import SCHEMAS, keys_of, typed
 from otce.cli.sweep import SWEPT_KEYS
-from otce.config.usage import Config, require_used
 from otce.errors import InputError
+from otce.schema.usage import Config, require_used
 from otce.store.cache import SWEEP_START
-from otce.store.plan import add_to_plan
+from otce.sweeps.plan import add_to_plan
 
 
 def sweep_jobs(overrides: Sequence[Override]) -> list[list[str]]:

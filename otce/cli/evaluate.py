@@ -7,15 +7,15 @@ from hydra.core.config_store import ConfigStore
 
 from otce.cli.job import output_folder, running
 from otce.cli.launch import launch
-from otce.config.evaluate import EvaluateConfig
 from otce.errors import IncompleteError, InputError, listing
+from otce.schema.evaluate import EvaluateConfig
 from otce.store.identity import run_identity
 from otce.store.keys import digest
 lazy from otce.cli.merge import merge
-lazy from otce.report.ranking import EXPORTS, export_ranking, ranking_rows, remarks
 lazy from otce.report.text import as_text
-lazy from otce.studies.demo_sources import demo_target_and_sources
-lazy from otce.studies.ranking import Ranking
+lazy from otce.studies.ranking.demo import demo_target_and_sources
+lazy from otce.studies.ranking.report import EXPORTS, export_ranking, ranking_rows, remarks
+lazy from otce.studies.ranking.study import Ranking
 
 ConfigStore.instance().store("evaluate_schema", EvaluateConfig)
 

@@ -10,12 +10,12 @@ from hydra.core.config_store import ConfigStore
 from otce.cli.job import running
 from otce.cli.launch import launch
 from otce.cli.overrides import with_experiment
-from otce.config.finetune import FinetuneConfig
-from otce.store.parts import Part
-lazy from otce.cli.parts import KINDS, export_part, export_rows, print_tables
-lazy from otce.report.finetuned import EXPORTS, export_finetuned, export_model
-lazy from otce.studies.fewshot import FewShotStudy
-lazy from otce.studies.finetuning import Finetuning
+from otce.schema.finetune import FinetuneConfig
+from otce.studies.measurements import Part
+lazy from otce.studies.fewshot.study import FewShotStudy
+lazy from otce.studies.finetuning.report import EXPORTS, export_finetuned, export_model
+lazy from otce.studies.finetuning.study import Finetuning
+lazy from otce.sweeps.exports import KINDS, export_part, export_rows, print_tables
 
 
 @dataclass

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 from otce.cli.sweep import job_folder, job_overrides, sweep_folder
-from otce.config.evaluate import EvaluateConfig
-from otce.config.run import LoggerConfig
-from otce.config.usage import Config
+from otce.schema.evaluate import EvaluateConfig
+from otce.schema.run import LoggerConfig
+from otce.schema.usage import Config
 from otce.store.cache import Cache
 from otce.store.code import Code
 from otce.store.files import user_path

@@ -19,8 +19,8 @@ from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
 from otce.cli.settings import CONF, keys_of, typed
 from otce.cli.sweep import job_overrides, sweep_folder, varied_settings, with_sweep_folder
-from otce.config.usage import require_used
 from otce.errors import InputError
+from otce.schema.usage import require_used
 
 
 def _start(job: Callable[[Any], object], config: Any) -> None:

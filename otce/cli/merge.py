@@ -7,19 +7,19 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from otce.cli.job import running, tracked
-from otce.cli.parts import KINDS, export_part, print_tables
 from otce.cli.settings import typed
-from otce.config.evaluate import EvaluateConfig
-from otce.config.run import LoggerConfig
 from otce.errors import IncompleteError, InputError, listing
-from otce.report.merged import Setting, export_overview, mark_missing
 from otce.report.text import as_text
+from otce.schema.evaluate import EvaluateConfig
+from otce.schema.run import LoggerConfig
 from otce.store.files import read_json, user_path
 from otce.store.keys import digest
 from otce.store.output import SUMMARY
-from otce.store.parts import Part, merged, retrained
-from otce.store.plan import PLAN, unfinished_jobs
-from otce.store.runs import Run, common_settings, differing_settings, find_runs
+from otce.studies.measurements import Part, merged, retrained
+from otce.sweeps.exports import KINDS, export_part, print_tables
+from otce.sweeps.overview import Setting, export_overview, mark_missing
+from otce.sweeps.plan import PLAN, unfinished_jobs
+from otce.sweeps.runs import Run, common_settings, differing_settings, find_runs
 
 _EXPORTS = tuple({"settings", "settings.csv", *(name for kind in KINDS.values() for name in kind.exports)})
 

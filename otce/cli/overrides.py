@@ -13,9 +13,9 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from otce.cli.grammar import OVERRIDE, as_candidates, as_text, is_sweep
-from otce.config.finetune import CONTROL, TUNED
-from otce.config.usage import BENCHMARK_SECTIONS
 from otce.errors import InputError, listing
+from otce.schema.finetune import CONTROL, TUNED
+from otce.schema.usage import BENCHMARK_SECTIONS
 from otce.store.files import user_path
 
 _TEXT_KEYS = (

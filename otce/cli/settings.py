@@ -7,11 +7,11 @@ from typing import cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from otce.config.evaluate import EvaluateConfig
-from otce.config.finetune import FinetuneConfig
-from otce.config.study import StudyConfig
-from otce.config.usage import Config
 from otce.errors import InputError
+from otce.schema.evaluate import EvaluateConfig
+from otce.schema.finetune import FinetuneConfig
+from otce.schema.study import StudyConfig
+from otce.schema.usage import Config
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package, and a checkout beside it.

@@ -11,12 +11,16 @@ from hydra.types import RunMode
 
 from otce.cli.grammar import OVERRIDE, as_text, is_sweep
 from otce.cli.settings import keys_of
+from otce.schema.roles import INCIDENTAL, is_among
 from otce.store.files import user_path
-from otce.store.identity import PLACE_KEYS
 from otce.store.keys import digest
 
 # The environment variable by which a job knows the keys that its sweep varies.
 SWEPT_KEYS = "OTCE_SWEPT_KEYS"
+
+
+def _names_a_job(key: str) -> bool:
+    return key != "trainer" and not is_among(key, ("hydra", *INCIDENTAL))
 
 
 def with_sweep_folder(arguments: Sequence[str], command: str) -> list[str]:
@@ -25,7 +29,7 @@ def with_sweep_folder(arguments: Sequence[str], command: str) -> list[str]:
     given = {one[2]: one[3] for one in found}
     if not is_sweep(arguments) or not found or "hydra.sweep.dir" in given:
         return list(arguments)
-    settings = sorted(one[0] for one in found if one[2].split(".")[0] not in ("hydra", *PLACE_KEYS))
+    settings = sorted(one[0] for one in found if _names_a_job(one[2]))
     folder = f"outputs/{re.sub(r'[^A-Za-z0-9_]+', '+', given.get('experiment', command))[:60]}-{digest(settings)[:8]}"
     if "output_dir" in given:
         own = OverridesParser.create().parse_override(f"output_dir={given['output_dir']}")
@@ -54,7 +58,8 @@ def varied_settings() -> list[str]:
 
 def job_folder(sweep: Path, name: str, identity: str) -> Path:
     """Named by what varies. A job keeps its folder when the sweep is run again over other keys."""
-    pairs = (one.partition("=")[::2] for one in varied_settings() if not one.startswith(("experiment", *PLACE_KEYS)))
+    pairs = [one.partition("=")[::2] for one in varied_settings()]
+    pairs = [(key, value) for key, value in pairs if key != "experiment" and _names_a_job(key)]
     varied = "+".join(f"{key}={re.sub(r'[^\w.-]+', '_', value).strip('_')[-30:]}" for key, value in pairs)
     own = "-".join(filter(None, (name, varied[:100].replace("/", "_"), identity[:8])))
     return next(sweep.glob(f"{name}*-{identity[:8]}"), sweep / own)

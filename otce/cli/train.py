@@ -8,12 +8,12 @@ from hydra.core.config_store import ConfigStore
 from otce.cli.job import running
 from otce.cli.launch import launch
 from otce.cli.overrides import with_experiment
-from otce.config.study import StudyConfig
-lazy from otce.cli.parts import KINDS, export_part, print_tables
-lazy from otce.report.own_source import EXPORTS, export_own_source
-lazy from otce.studies.correlation import CorrelationStudy
-lazy from otce.studies.own_source import OwnSource
-lazy from otce.studies.segmentation import SegmentationStudy
+from otce.schema.study import StudyConfig
+lazy from otce.studies.correlation.study import CorrelationStudy
+lazy from otce.studies.pretraining.report import EXPORTS, export_own_source
+lazy from otce.studies.pretraining.study import OwnSource
+lazy from otce.studies.segmentation.study import SegmentationStudy
+lazy from otce.sweeps.exports import KINDS, export_part, print_tables
 
 ConfigStore.instance().store("study_schema", StudyConfig)
 

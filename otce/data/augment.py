@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import grid_sample, interpolate
 
-from otce.config.recipe import AugmentConfig
+from otce.schema.phase import AugmentConfig
 
 _WARP_POINTS = 4
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from otce.data.folders import ClassFiles, DomainFiles, given_split, read_domain
 from otce.data.groups import draw_group_split
-from otce.data.lists import Line, by_label, parse_list
-from otce.data.names import TEST, TRAIN, VALIDATION
+from otce.data.readers.folders import ClassFiles, DomainFiles, given_split, read_domain
+from otce.data.readers.lists import Line, by_label, parse_list
+from otce.data.readers.names import TEST, TRAIN, VALIDATION
 from otce.data.samples import ClassSamples, Sample, checked_fingerprints, draw_split, shuffled
 from otce.errors import InputError, listing
 from otce.store.cache import Cache

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from otce.config.study import DataConfig
-from otce.data.download import addresses, download_missing
-from otce.data.folders import DomainFiles, find_domains
-from otce.data.names import plain
-from otce.data.rendered import rendered_root
+from otce.data.readers.download import addresses, download_missing
+from otce.data.readers.folders import DomainFiles, find_domains
+from otce.data.readers.names import plain
+from otce.data.readers.rendered import rendered_root
 from otce.data.samples import (
     ClassSamples,
     Sample,
@@ -19,6 +18,7 @@ from otce.data.samples import (
     unseen,
 )
 from otce.errors import InputError, listing
+from otce.schema.study import DataConfig
 from otce.store.cache import Cache
 from otce.store.files import user_path
 from otce.store.keys import digest

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from otce.config.finetune import EpisodesConfig
 from otce.data.labelled import LabelledImages
 from otce.errors import InputError
+from otce.schema.finetune import EpisodesConfig
 from otce.store.keys import derive_seed, digest
 
 

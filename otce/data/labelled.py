@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from otce.data.images import read_image
+from otce.data.readers.images import read_image
 from otce.data.samples import ClassSamples, content, flatten
 from otce.store.keys import digest
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from otce.data.folders import ClassFiles
-from otce.data.images import fingerprint_images
-from otce.data.names import plain
+from otce.data.readers.folders import ClassFiles
+from otce.data.readers.images import fingerprint_images
+from otce.data.readers.names import plain
 from otce.errors import InputError, listing
 from otce.store.cache import Cache
 from otce.store.keys import digest

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from otce.config.finetune import SplitConfig
 from otce.data.collection import load_collection
 from otce.data.groups import with_their_groups
 from otce.data.samples import ClassSamples, fingerprints_of, flatten, image_count, unseen
 from otce.errors import InputError
+from otce.schema.finetune import SplitConfig
 from otce.store.cache import Cache
 
 

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otce.config.study import TasksConfig
 from otce.data.domains import Domain
-from otce.data.names import plain
+from otce.data.readers.names import plain
 from otce.errors import InputError
+from otce.schema.study import TasksConfig
 from otce.store.keys import derive_seed
 
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.errors import InputError
 from otce.metrics.differences import task_difference
 from otce.metrics.inputs import label_array, labelled_rows
+from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 
 
 class FOTCE(Metric):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from otce.config.solver import SolverConfig
 from otce.metrics.inputs import paired_clouds
+from otce.schema.solver import SolverConfig
 from otce.transport.clouds import Flow, transport_clouds
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import paired_clouds
+from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.transport.clouds import Flow, transport_clouds
 from otce.transport.derivatives import reverse_mode
 from otce.transport.precision import result_dtype

@@ -7,10 +7,10 @@ import torch
 from geomloss import SamplesLoss
 from torch import Tensor
 
-from otce.config.checks import require, require_positive
-from otce.config.solver import EPSILON
 from otce.errors import InputError
 from otce.metrics.inputs import feature_rows, require_one_width
+from otce.schema.checks import require, require_positive
+from otce.schema.solver import EPSILON
 from otce.transport.derivatives import FirstOrderInputs, reverse_mode
 from otce.transport.precision import exact_products
 

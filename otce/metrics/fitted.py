@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from otce.config.study import FEWEST_AUXILIARY_TASKS
 from otce.errors import InputError
+from otce.schema.study import FEWEST_AUXILIARY_TASKS
 from otce.transport.inputs import as_finite_tensor
 
 

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from otce.config.checks import require, require_within
-from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.errors import InputError
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import paired_clouds
+from otce.schema.checks import require, require_within
+from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.transport.clouds import Cloud, transport_clouds
 from otce.transport.derivatives import reverse_mode
 from otce.transport.dispatch import solve_each
 from otce.transport.pair import Pair
 from otce.transport.precision import exact_products, result_dtype
-lazy from otce.transport.exact import exact_plans
+lazy from otce.transport.cpu.exact import exact_plans
 
 MOST_CLASS_PAIR_ENTRIES = 2**22
 _ENTRIES_AT_ONCE = 2**22

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from otce.config.checks import require, require_positive
-from otce.config.solver import BACKEND, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import paired_clouds
+from otce.schema.checks import require, require_positive
+from otce.schema.solver import BACKEND, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.transport.clouds import Cloud, transport_clouds
 from otce.transport.derivatives import reverse_mode
 from otce.transport.precision import result_dtype

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from otce.config.checks import require_at_least
-from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE
 from otce.errors import InputError
 from otce.metrics.differences import Differences, differences
+from otce.schema.checks import require_at_least
+from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE
 from otce.transport.derivatives import reverse_mode
 
 PIXELS, DRAWS = 10_000, 10

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 import otce
-from otce.config.solver import SolverConfig
 from otce.metrics.differences import Differences
+from otce.schema.solver import SolverConfig
 
 DIVERGENCE_ROWS = 500
 

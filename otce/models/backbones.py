@@ -9,9 +9,9 @@ import torch
 from timm.data import resolve_model_data_config
 from torch import nn
 
-from otce.config.study import BackboneConfig
 from otce.errors import InputError
 from otce.models.preprocessing import Preprocessing
+from otce.schema.study import BackboneConfig
 
 _SMALL_NET_SIZE = 28
 

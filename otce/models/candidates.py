@@ -10,14 +10,14 @@ import timm
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo, infer_imagenet_subset
 from torch import Tensor, nn
 
-from otce.config.evaluate import Candidate
-from otce.config.study import BackboneConfig
 from otce.errors import InputError
 from otce.models.backbones import Backbone, close_names, create_timm_model, timm_preprocessing
 from otce.models.own import as_backbone, load_state, read_state
 from otce.models.preprocessing import Preprocessing
 from otce.models.source import CARD, Source, load_source
 from otce.models.weights import weights_digest
+from otce.schema.model import Candidate
+from otce.schema.study import BackboneConfig
 from otce.store.files import user_path
 from otce.store.keys import digest
 

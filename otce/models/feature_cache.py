@@ -9,12 +9,12 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from otce.config.run import TrainerConfig
 from otce.data.samples import Sample
 from otce.models.backbones import Backbone
 from otce.models.features import extract_features
 from otce.models.source import FEATURES
 from otce.progress import progress
+from otce.schema.trainer import TrainerConfig
 from otce.store.code import Code, code_of
 from otce.store.stage import Stage
 

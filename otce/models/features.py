@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import BatchSampler, Dataset
 
-from otce.config.run import TrainerConfig
-from otce.data.images import read_image
 from otce.data.labelled import LabelledImages
+from otce.data.readers.images import read_image
 from otce.data.samples import Sample
 from otce.errors import InputError
 from otce.models.backbones import Backbone
 from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import find_device, image_loader
 from otce.progress import Bar, progress
+from otce.schema.trainer import TrainerConfig
 
 _USUAL_SIZE = 224
 

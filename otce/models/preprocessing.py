@@ -12,7 +12,7 @@ from timm.data import create_transform
 from torch import Tensor
 from torchvision.transforms import functional
 
-from otce.data.images import as_viewed
+from otce.data.readers.images import as_viewed
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from otce.config.run import TrainerConfig
 from otce.errors import InputError
+from otce.schema.trainer import TrainerConfig
 
 
 def find_device(config: TrainerConfig) -> torch.device:

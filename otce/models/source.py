@@ -12,12 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from otce.config.study import BackboneConfig
-from otce.data.images import read_image
+from otce.data.readers.images import read_image
 from otce.errors import InputError
 from otce.models.backbones import Backbone, build_backbone
 from otce.models.preprocessing import Preprocessing
 from otce.models.weights import serialised, weights_digest
+from otce.schema.study import BackboneConfig
 from otce.store.files import read_json, read_versioned, user_path, versions, write_json
 from otce.store.keys import digest
 

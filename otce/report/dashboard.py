@@ -7,10 +7,10 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 from wandb_workspaces.workspaces import Section, Workspace, WorkspaceSettings
 
-from otce.config.run import LoggerConfig
 from otce.errors import InputError
 from otce.report.titles import title
 from otce.report.wandb_session import DEFAULT_PROJECT, LOCAL_MODES, has_credentials, session
+from otce.schema.run import LoggerConfig
 
 METRICS = ("predicted_accuracy", "otce", "f_otce", "leep", "nce", "h_score")
 _SWEPT = ("seed", "backbone.name", "solver.epsilon")

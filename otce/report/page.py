@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from otce.report.text import number
 from otce.store.files import versions, write_text
@@ -20,7 +20,7 @@ def write_page(folder: Path, template: str, config: Any, **values: Any) -> None:
 def render_page(folder: Path, template: str, settings: dict[str, Any], **values: Any) -> None:
     """`settings` are listed at the page's foot."""
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=PackageLoader("otce", ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -13,10 +13,10 @@ from typing import Any
 
 import wandb
 
-from otce.config.run import LoggerConfig
 from otce.report.text import read_table
 from otce.report.titles import title
 from otce.report.wandb_session import DEFAULT_PROJECT, environment, modes_to_try, session
+from otce.schema.run import LoggerConfig
 from otce.store.files import read_json, versions, write_text
 from otce.store.keys import digest
 from otce.store.output import SUMMARY

@@ -8,7 +8,7 @@ from typing import Any
 
 import wandb
 
-from otce.config.run import LoggerConfig
+from otce.schema.run import LoggerConfig
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from otce.config.run import STAGES
 from otce.errors import InputError
+from otce.schema.run import STAGES
 from otce.store.code import code_of
 from otce.store.files import user_path
 from otce.store.ledger import Ledger

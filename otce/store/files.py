@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import otce
-from otce.config.run import CACHE_DIR
+from otce.schema.run import CACHE_DIR
 
 _SCRATCH = ".otce-scratch"
 

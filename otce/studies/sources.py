@@ -7,14 +7,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from otce.config.study import BackboneConfig, PretrainConfig, StudyConfig
 from otce.data.domains import Domain
-from otce.data.names import plain
+from otce.data.readers.names import plain
 from otce.data.samples import ClassSamples, content, flatten
 from otce.models.backbones import build_backbone
 from otce.models.feature_cache import Embedded, cached_features, feature_code
 from otce.models.source import Source, load_source
 from otce.models.weights import tensors_digest, weights_digest
+from otce.schema.phase import PretrainConfig
+from otce.schema.study import BackboneConfig, StudyConfig
 from otce.store.cache import Cache
 from otce.store.files import remove
 from otce.store.keys import derive_seed

@@ -20,9 +20,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.multiprocessing.spawn import ProcessRaisedException
 
-from otce.config.run import TrainerConfig
 from otce.errors import InputError
 from otce.models.runtime import find_device
+from otce.schema.trainer import TrainerConfig
 from otce.store.files import read_json
 from otce.training.checkpoint import Checkpoint
 from otce.training.monitor import Curve, Monitor, log_point

@@ -17,9 +17,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 
-from otce.config.run import TrainerConfig
-from otce.config.study import BackboneConfig, PretrainConfig
-from otce.data.images import read_image
+from otce.data.readers.images import read_image
 from otce.data.samples import ClassSamples, Sample, fingerprints_of, flatten
 from otce.errors import InputError
 from otce.models.backbones import build_backbone
@@ -27,6 +25,9 @@ from otce.models.features import extract_features
 from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import image_loader, seeded
 from otce.models.source import Source
+from otce.schema.phase import PretrainConfig
+from otce.schema.study import BackboneConfig
+from otce.schema.trainer import TrainerConfig
 from otce.store.keys import derive_seed
 from otce.training.fit import Fitter
 from otce.training.optimiser import optimisation

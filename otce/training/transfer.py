@@ -8,19 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from otce.config.recipe import RecipeConfig
 from otce.data.augment import augmented
 from otce.data.labelled import LabelledImages
 from otce.models.backbones import Backbone
 from otce.models.features import embed, embed_images, image_batches
 from otce.models.runtime import find_device, seeded
 from otce.models.source import Source
+from otce.schema.recipe import RecipeConfig
 from otce.store.keys import derive_seed
 from otce.training.batches import PairedBatches, Side
-from otce.training.finetune import FinetuneModule, OTCEStageModule
 from otce.training.fit import Fitter
+from otce.training.heads.initial import ScaledHead, fitted_head
+from otce.training.modules.finetune import FinetuneModule, OTCEStageModule
 from otce.training.monitor import Curve
-from otce.training.new_head import ScaledHead, fitted_head
 from otce.training.validation import BestOnValidation
 
 # Past this many, further views of the images no longer move a head.

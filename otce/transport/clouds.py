@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from otce.config.solver import SolverConfig
+from otce.schema.solver import SolverConfig
 from otce.transport.cost import MOST_STORED_ENTRIES, RowCost, StoredCost, product_cost
-from otce.transport.dense import member, require_dense_size, solve_dense
+from otce.transport.dense.solver import member, require_dense_size, solve_dense
 from otce.transport.derivatives import first_order
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
@@ -20,7 +20,7 @@ from otce.transport.precision import exact_products
 from otce.transport.products import inner_products
 from otce.transport.schedule import Schedule
 from otce.transport.subsets import common_rows
-lazy from otce.transport.sparse import solve_sparse
+lazy from otce.transport.cpu.sparse import solve_sparse
 
 _MOST_BATCH_ENTRIES = 2**27
 

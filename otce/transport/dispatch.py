@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from otce.config.solver import SolverConfig
 from otce.errors import InputError
+from otce.schema.solver import SolverConfig
 
 _MOST_ENTRIES_AT_ONCE = 2**28
 # Under this size Python's share of the work leaves nothing for a second thread to gain.

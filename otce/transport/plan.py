@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from otce.errors import ConvergenceError
-lazy from otce.transport.newton import solve_hessian
+lazy from otce.transport.cpu.newton import solve_hessian
 
 # The Hessian is singular when the plan falls into pieces. This ridge moves a gradient by about 1e-6.
 _RIDGE = 1e-10

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from otce.config.solver import SolverConfig
 from otce.errors import ConvergenceError
+from otce.schema.solver import SolverConfig
 
 _SHRINK = 3.5
 _LOOSEST_TOLERANCE = 0.06

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from otce.config.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.errors import InputError
+from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, SolverConfig
 from otce.transport.cost import StoredCost
-from otce.transport.dense import require_dense_size, solve_dense
+from otce.transport.dense.solver import require_dense_size, solve_dense
 from otce.transport.derivatives import first_order, reverse_mode
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
@@ -18,7 +18,7 @@ from otce.transport.potentials import completed_potentials, supported
 from otce.transport.precision import LARGEST_COST, exact_products, working_dtype
 from otce.transport.schedule import Schedule
 from otce.transport.weights import weighted_cost
-lazy from otce.transport.sparse import solve_sparse
+lazy from otce.transport.cpu.sparse import solve_sparse
 
 # In epsilons above the lowest cost: a higher one forbids its pair.
 _FORBIDDING = LARGEST_COST / 10

@@ -1,1 +1,0 @@
-"""The schema of every setting: dataclasses, free of torch."""

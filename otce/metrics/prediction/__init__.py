@@ -1,0 +1,1 @@
+"""The predicted accuracy of a retrained head."""

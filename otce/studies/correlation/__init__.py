@@ -1,0 +1,1 @@
+"""The CVPR 2021 study: how well each score follows the transfer accuracy."""

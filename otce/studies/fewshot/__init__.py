@@ -1,0 +1,1 @@
+"""Few-shot benchmarks: every method on the same episodes."""

@@ -1,0 +1,1 @@
+"""Finetuning a source on a user's images."""

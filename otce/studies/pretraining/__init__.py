@@ -1,0 +1,1 @@
+"""Pretraining one source on a user's images."""

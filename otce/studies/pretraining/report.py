@@ -1,0 +1,25 @@
+"""Writes the exports of a source that was pretrained on one's own images."""
+
+from pathlib import Path
+
+from otce.report.page import write_page
+from otce.store.files import copy_folder
+from otce.store.output import SUMMARY, write_summary
+from otce.studies.pretraining.study import OwnSourceResult
+
+EXPORTS = ("sources", SUMMARY, "report.html")
+
+
+def export_own_source(result: OwnSourceResult, folder: Path) -> Path:
+    """Returns the saved source's folder."""
+    saved = folder / "sources" / result.name
+    copy_folder(result.folder, saved)
+    summary = {
+        "headline": {"test_accuracy": result.test_accuracy},
+        "classes": result.classes,
+        "images": {"train": result.training_images, "test": result.test_images},
+        "notes": result.notes,
+    }
+    write_summary(folder, summary)
+    write_page(folder, "studies/pretraining/source.html", result.config, result=result)
+    return saved

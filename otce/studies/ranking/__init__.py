@@ -1,0 +1,1 @@
+"""Ranking candidate models for a target."""

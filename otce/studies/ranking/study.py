@@ -1,0 +1,254 @@
+"""Ranks candidate models for one's own target."""
+
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from otce.data.scored import ScoredImages, load_scored
+from otce.errors import InputError, OTCEError, listing
+from otce.metrics.fitted import OTCE
+from otce.models.runtime import find_device
+from otce.schema.columns import TRANSPORT_COLUMNS
+from otce.schema.evaluate import PREDICTED, EvaluateConfig
+from otce.schema.model import TENSOR_SUFFIXES, Candidate
+from otce.schema.solver import SolverConfig
+from otce.schema.trainer import TrainerConfig
+from otce.store.cache import Cache
+from otce.store.code import code_of
+from otce.store.files import default_cache_dir, user_path
+from otce.store.keys import digest
+from otce.studies.measured import Measurer
+from otce.studies.plugins import load_metrics
+from otce.studies.ranking.candidates import CandidateFeatures, from_features, from_model
+from otce.studies.ranking.scores import CandidateScorer, Scores
+from otce.studies.timing import Stopwatch
+
+log = logging.getLogger(__name__)
+
+_SIZES = ["classes", "width", "image_size", "source_samples", "target_samples"]
+
+
+@dataclass(frozen=True)
+class RankingResult:
+    table: pd.DataFrame
+    scores: list[Scores]  # in the table's order
+    metrics: list[str]
+    class_sizes: list[int]
+    notes: list[str]
+
+    @property
+    def failures(self) -> list[str]:
+        return _failures(self.scores)
+
+
+def _failures(scores: Sequence[Scores]) -> list[str]:
+    return [f"{one.name}: {error}" for one in scores for error in one.errors]
+
+
+def _name(candidate: Candidate) -> str:
+    """One without a name goes by the path or name that the user wrote, or else by its kind."""
+    if candidate.name is not None:
+        return str(candidate.name)
+    given = next(part for part in (candidate.weights, candidate.model, candidate.features) if part is not None)
+    if isinstance(given, str | PathLike):
+        return fspath(given)
+    return "features" if candidate.model is None else type(given).__name__
+
+
+def _named(sources: Any) -> dict[str, Candidate]:
+    if isinstance(sources, Mapping) and "labels" not in sources:
+        candidates = [replace(Candidate.of(given), name=str(name)) for name, given in sources.items()]
+    elif isinstance(sources, Iterable) and not isinstance(sources, str | Mapping | torch.nn.Module):
+        candidates = list(map(Candidate.of, sources))
+    else:
+        candidates = [Candidate.of(sources)]
+    named: dict[str, Candidate] = {}
+    counts: Counter[str] = Counter()
+    for one in candidates:
+        name = _name(one)
+        counts[name] += 1
+        named[name if counts[name] == 1 else f"{name} ({counts[name]})"] = one
+    if not named:
+        raise InputError("sources lists no candidate")
+    return named
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """From the caller's gradients, random numbers and autocast."""
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+        yield
+
+
+class Ranking:
+    """Making one checks the target and every setting; `run` then does the long work."""
+
+    def __init__(self, target: str | Path | None, sources: Any, config: EvaluateConfig) -> None:
+        self.config, self.candidates = config, _named(sources)
+        self.cache, self.metrics = Cache.of(config), load_metrics(config.metrics)
+        self.code = code_of(type(self), *(metric.code for metric in self.metrics))
+        find_device(config.trainer)
+        self.target: ScoredImages | None = None
+        if target is None:
+            if any(one.model is not None for one in self.candidates.values()):
+                raise InputError(
+                    "a model needs a target: a folder of <class>/<image>, or a list of paths and labels. "
+                    'Features go in sources as a file, or as {"features": ..., "labels": ...}'
+                )
+        elif not isinstance(target, str | PathLike) or fspath(target).lower().endswith(TENSOR_SUFFIXES):
+            raise InputError(
+                "target takes a folder or a list of images: features go in sources, and then need no target"
+            )
+        else:
+            self.target = load_scored(
+                "target", user_path(target).absolute(), config.max_samples, config.seed, self.cache
+            )
+
+    def candidate_keys(self) -> dict[str, str] | None:
+        """Each candidate's `Scores.key`, or None if one fails. It loads them, and embeds nothing."""
+        try:
+            with _isolated():
+                return {name: self._features(name).identity for name in self.candidates}
+        except Exception:  # `run` names the failure.
+            return None
+
+    def run(self) -> RankingResult:
+        notes = list(self.target.notes) if self.target else []
+        if self.target:
+            log.info("The target: %d images in %d classes", len(self.target.samples), len(self.target.classes))
+        for note in notes:
+            log.info(note)
+        with _isolated():
+            scores = [self._scores(number, name) for number, name in enumerate(self.candidates, 1)]
+        if not any(one.prediction for one in scores):
+            raise InputError(f"no candidate could be ranked:{listing(_failures(scores))}")
+        sizes = Counter(one.class_sizes for one in scores if one.prediction).most_common(1)[0][0]
+        if self.target is None:
+            usual = next(one.name for one in scores if one.class_sizes == sizes)
+            unlike = f"its class sizes are not those of {usual}: all features must be of one target"
+            scores = [
+                Scores(one.name, errors=[unlike]) if one.class_sizes not in ((), sizes) else one for one in scores
+            ]
+        notes += _add_otce(scores)
+        for one in scores:
+            if one.prediction:
+                low, high = one.prediction.interval()
+                one.values |= {PREDICTED: one.prediction.accuracy, "predicted_low": low, "predicted_high": high}
+        by = self.config.rank_by
+        if all(one.values.get(by) is None for one in scores):
+            reasons = [f"{one.name}: {' '.join(one.errors + one.notes)}" for one in scores]
+            raise InputError(f"no candidate has a value for rank_by={by}:{listing(reasons)}")
+        scores.sort(
+            key=lambda one: (one.values.get(by) is None, -(one.values.get(by) or 0), -one.values.get(PREDICTED, -1))
+        )
+        metrics = ["otce", *(metric.name for metric in self.metrics)]
+        return RankingResult(_table(scores, metrics), scores, metrics, list(sizes), notes)
+
+    def _scores(self, number: int, name: str) -> Scores:
+        log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
+        try:
+            found = self._features(name)
+            scores = CandidateScorer(found, self.config, self.cache, Measurer(Stopwatch(), name)).run(self.metrics)
+        except OTCEError as error:
+            return Scores(name, errors=[str(error)])
+        except OSError:
+            raise
+        except Exception as error:  # A user's own model may raise anything.
+            return Scores(name, errors=[f"{type(error).__name__}: {str(error).strip()[:300]}"])
+        groups, scores.class_sizes = found.target.groups, tuple(sorted(torch.bincount(found.target.labels).tolist()))
+        scores.rows_key = digest(found.target.labels.tolist(), None if groups is None else groups.tolist())
+        return scores
+
+    def _features(self, name: str) -> CandidateFeatures:
+        candidate = self.candidates[name]
+        if candidate.model is not None:
+            return from_model(candidate, self.target, self.config, self.cache, name)
+        return from_features(candidate, self.target, self.config)
+
+
+def _add_otce(scores: Sequence[Scores]) -> list[str]:
+    """Returns notes on it."""
+    sourced = [one for one in scores if "task_difference" in one.values]
+    if len(sourced) < 2:
+        for one in sourced:
+            one.notes.append("No otce, whose fixed weights need a second candidate with source data.")
+        return []
+    terms = ([one.values[name] for one in sourced] for name in ("domain_difference", "task_difference"))
+    for one, score in zip(sourced, OTCE().predict(*terms).tolist(), strict=True):
+        one.values["otce"] = round(score, 9) + 0.0  # never "-0.000"
+    return ["Without auxiliary tasks, otce uses the paper's fixed weights, standardised over the candidates."]
+
+
+def _table(scores: Sequence[Scores], metrics: list[str]) -> pd.DataFrame:
+    def ties(one: Scores) -> str:
+        return " ".join(
+            str(place)
+            for place, other in enumerate(scores, 1)
+            if other is not one
+            and one.prediction
+            and other.prediction
+            and not one.prediction.differs_from(other.prediction, one.rows_key == other.rows_key)
+        )
+
+    predicted, scored = [PREDICTED, "predicted_low", "predicted_high"], [*metrics, *TRANSPORT_COLUMNS]
+    rows = [
+        {"source": one.name, "rank": place if one.prediction else None, "tied_with": ties(one), **one.values}
+        | {"note": " ".join(one.notes), "error": "; ".join(one.errors)}
+        for place, one in enumerate(scores, 1)
+    ]
+    table = pd.DataFrame(rows, columns=["source", "rank", *predicted, "tied_with", *scored, *_SIZES, "note", "error"])
+    return table.astype(dict.fromkeys(predicted + scored, float) | dict.fromkeys(["rank", *_SIZES], "Int64"))
+
+
+def rank(
+    target: str | Path | None,
+    sources: Any,
+    *,
+    balanced: bool = False,
+    rank_by: str = PREDICTED,
+    image_size: int | None = None,
+    metrics: Mapping[str, str | None] | None = None,
+    max_samples: int = EvaluateConfig.max_samples,
+    max_source_samples: int = EvaluateConfig.max_source_samples,
+    seed: int = 0,
+    cache_dir: str | Path | None = None,
+    recompute: Sequence[str] = (),
+    accelerator: str = "auto",
+    precision: str = TrainerConfig.precision,
+    batch_size: int = TrainerConfig.batch_size,
+    **solver: Any,
+) -> pd.DataFrame:
+    """One row for each of `sources`, best first, with the accuracy to expect of a head retrained on `target`.
+
+    `target` is a folder of classes or a list of paths and labels; it may be None if every source is features.
+    `sources` lists timm names, saved sources, modules, features files or `Candidate`s, or maps names to them.
+    A candidate that fails gets a row with its `error`, and a warning. Other keywords are the solver's.
+    """
+    config = EvaluateConfig(
+        seed=seed,
+        cache_dir=fspath(cache_dir or default_cache_dir()),
+        recompute=[recompute] if isinstance(recompute, str) else list(recompute),
+        trainer=TrainerConfig(accelerator=accelerator, precision=precision, batch_size=batch_size),
+        balanced=balanced,
+        rank_by=rank_by,
+        image_size=image_size,
+        max_samples=max_samples,
+        max_source_samples=max_source_samples,
+        metrics=dict(metrics or {}),
+        solver=SolverConfig(**solver),
+    )
+    ranking = Ranking(target, sources, config)
+    result = ranking.run()
+    for failure in result.failures:
+        warnings.warn(failure, stacklevel=2)
+    result.table.attrs |= {"notes": result.notes, "cache": ranking.cache.ledger.lines()}
+    return result.table

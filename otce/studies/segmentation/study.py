@@ -1,0 +1,142 @@
+"""The study on pixels: how well does each score follow a transferred segmenter's accuracy?"""
+
+import logging
+import math
+import statistics
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from lightning.pytorch.loggers import Logger
+from safetensors.torch import load_file
+
+from otce.data.readers.names import chosen
+from otce.data.readers.sequences import Frames, VideoSequence, load_sequences
+from otce.metrics.fitted import OTCE
+from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
+from otce.metrics.plugin import jc_otce
+from otce.models.runtime import find_device
+from otce.models.segmenter import Segmenter
+from otce.models.source import WEIGHTS
+from otce.models.weights import serialised
+from otce.schema.checks import require
+from otce.schema.segmentation import SegmentationConfig
+from otce.schema.study import StudyConfig
+from otce.store.cache import Cache
+from otce.store.code import code_of
+from otce.store.identity import job_identity, run_identity
+from otce.store.keys import derive_seed
+from otce.studies.measured import Measurer
+from otce.studies.measurements import Part
+from otce.studies.plugins import load_metrics
+from otce.studies.segmentation.transfers import SegmenterTransfer
+from otce.studies.statistics import correlations, resamples
+from otce.studies.timing import Stopwatch
+from otce.training.fit import Fitter
+from otce.training.modules.segmenter import train_segmenter
+
+log = logging.getLogger(__name__)
+
+TRUTHS = ("accuracy", "mean_iou")
+
+
+@dataclass(frozen=True)
+class SegmentationResult:
+    config: StudyConfig
+    transfers: pd.DataFrame
+    metrics: list[str]
+    correlations: pd.DataFrame
+    frames: dict[str, dict[str, int]]
+    seconds: dict[str, float]  # each metric's median for a transfer
+    notes: list[str]
+
+
+class SegmentationStudy:
+    """Making one checks the data and every setting; `measure` then does the long work."""
+
+    def __init__(self, config: StudyConfig) -> None:
+        assert config.segmentation
+        self.config, self.settings, self.stopwatch = config, config.segmentation, Stopwatch()
+        self.cache = Cache.of(config)
+        find_device(config.trainer)
+        self.metrics = load_metrics(config.metrics)
+        if any(metric.function is jc_otce for metric in self.metrics):
+            # One class can hold nearly every pixel.
+            most = math.isqrt(MOST_CLASS_PAIR_ENTRIES)
+            expected = f"at most {most} with JC-OTCE (or set metrics.jc_otce=null)"
+            require(self.settings.pixels <= most, "segmentation.pixels", expected, self.settings.pixels)
+        with self.stopwatch.stage("reading frames"):
+            self.sequences = load_sequences(config.data, self.settings)
+        self.sources = chosen("source_domain", config.source_domain, [one.name for one in self.sequences])
+        contents = [[one.name, one.train.key, one.test.key] for one in self.sequences]
+        self.code = code_of(type(self), analyse_segmentation, *(metric.code for metric in self.metrics))
+        self.whole = run_identity(config, self.code, contents)
+        self.identity = job_identity(config, self.whole)
+
+    def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
+        config, fitter = self.config, Fitter(self.config.trainer, logger)
+        frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
+        details = {"frames": frames, "metrics": [metric.name for metric in self.metrics]}
+        part = Part("segmentation", self.whole, {name: [] for name in frames}, details)
+        for source in (one for one in self.sequences if one.name in self.sources):
+            for width in self.settings.widths:
+                log.info("Source %s, width %d", source.name, width)
+                model, key = self.segmenter(source, width, fitter)
+                for target in (one for one in self.sequences if one is not source):
+                    measurer = Measurer(self.stopwatch, f"{source.name} to {target.name}")
+                    transfer = SegmenterTransfer(model, source, target, config, fitter)
+                    found = transfer.measure(key, self.metrics, self.cache, measurer)
+                    names = {"source": source.name, "width": width, "target": target.name}
+                    row = {"setting": "segmentation", "seed": config.seed, **names, **found}
+                    part.add(source.name, len(part.plan[source.name]), row)
+                    part.plan[source.name].append(0)
+        part.details["notes"] = [note for one in self.sequences for note in one.notes] + self.cache.ledger.kept
+        return part, {}
+
+    def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
+        settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)
+        name = f"{source.name} width {width}"
+        build = partial(_save_trained, source.train, width, settings, seed, fitter, name)
+        inputs = [
+            source.train.key,
+            width,
+            settings.classes,
+            settings.steps,
+            settings.batch_size,
+            settings.learning_rate,
+        ]
+        with self.stopwatch.stage("pretraining"):
+            entry = self.cache.stage("sources", _save_trained).folder([*inputs, seed], build, f"the source {name}")
+        model = Segmenter(width, settings.classes)
+        model.load_state_dict(load_file(entry.path / WEIGHTS))
+        return model, entry.checksums[WEIGHTS]
+
+
+def _save_trained(
+    frames: Frames, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str, folder: Path
+) -> None:
+    (folder / WEIGHTS).write_bytes(serialised(train_segmenter(frames, width, config, seed, fitter, name).state_dict()))
+
+
+def analyse_segmentation(config: StudyConfig, part: Part) -> SegmentationResult:
+    transfers = pd.DataFrame(part.rows).astype({"predicted_accuracy": float})
+    seconds, metrics = transfers.pop("seconds"), ["otce", *part.details["metrics"], "predicted_accuracy"]
+    fixed = OTCE().predict(transfers["domain_difference"], transfers["task_difference"]) if len(seconds) > 1 else [0.0]
+    transfers.insert(len(transfers.columns) - len(metrics) + 1, "otce", list(map(float, fixed)))
+    medians = {metric: statistics.median(took[metric] for took in seconds) for metric in metrics}
+    found = _correlations(transfers, metrics, config.seed)
+    return SegmentationResult(config, transfers, metrics, found, part.details["frames"], medians, part.notes)
+
+
+def _correlations(transfers: pd.DataFrame, metrics: list[str], seed: int) -> pd.DataFrame:
+    """Over all transfers, in the rows without a target, and then over the sources of each target."""
+    scopes: list[tuple[Any, pd.DataFrame]] = [(None, transfers), *transfers.groupby("target")]
+    return pd.DataFrame(
+        {"truth": truth, "target": target, "metric": metric, "transfers": len(rows)}
+        | correlations(rows[metric].to_numpy(float), rows[truth].to_numpy(float), resamples(len(rows), seed, target))
+        for truth in TRUTHS
+        for target, rows in scopes
+        for metric in metrics
+    )

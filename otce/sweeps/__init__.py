@@ -1,0 +1,1 @@
+"""A sweep's plan, its finished jobs, and their merged report."""

@@ -1,0 +1,59 @@
+"""The head that finetuning starts from."""
+
+import torch
+from torch import Tensor, nn
+
+from otce.metrics.moments import class_means
+from otce.schema.head import HeadConfig
+from otce.schema.recipe import RecipeConfig
+from otce.training.fit import Fitter
+from otce.training.heads.linear import HeadTask, standardisation
+from otce.training.heads.retrain import retrain_heads
+from otce.training.modules.finetune import transport_loss
+
+
+class ScaledHead(nn.Module):
+    """A linear head on `(features - mean) * scale`, so that one learning rate serves any backbone."""
+
+    mean: Tensor
+
+    def __init__(self, mean: Tensor, scale: float, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.scale, self.weight, self.bias = scale, nn.Parameter(weight), nn.Parameter(bias)
+
+    @classmethod
+    def random(cls, width: int, classes: int) -> ScaledHead:
+        linear = nn.Linear(width, classes)
+        return cls(torch.zeros(width), 1.0, linear.weight.data, linear.bias.data)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.bias, (features - self.mean) * self.scale, self.weight.T)
+
+    def as_linear(self) -> dict[str, Tensor]:
+        """The state of the `nn.Linear` that gives the same logits."""
+        weight = self.weight.detach() * self.scale
+        return {"weight": weight, "bias": self.bias.detach() - weight @ self.mean}
+
+
+def fitted_head(
+    features: Tensor, labels: Tensor, source: tuple[Tensor, Tensor], recipe: RecipeConfig, seed: int, fitter: Fitter
+) -> ScaledHead:
+    """A retrained head, or one that picks the nearest class mean."""
+    config, (mean, scale) = recipe.head, standardisation(features)
+    if config.start == "retrained":
+        task = HeadTask(torch.arange(len(labels)), labels, int(labels.max()) + 1, seed)
+        (head,) = retrain_heads(features, [task], HeadConfig(), fitter, "head")
+        return ScaledHead(mean, scale * config.sharpness, head.weight / (scale * config.sharpness), head.bias.clone())
+    means = class_means((features - mean) * scale, labels)
+    # Shrinking helps by itself, so a control without the coupling shrinks too: towards the mean of all classes.
+    prior = _matched_source_means(*source, features, labels, recipe) if config.coupled else torch.zeros_like(means)
+    means = means.lerp(prior, config.shrinkage)
+    return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
+
+
+def _matched_source_means(zs: Tensor, ys: Tensor, zt: Tensor, yt: Tensor, recipe: RecipeConfig) -> Tensor:
+    """For each target class, the standardised source class means, weighted as the plan matches them to it."""
+    coupling = transport_loss(recipe.transport, 1).details(zs, ys, zt, yt).couplings[0].float()
+    mean, scale = standardisation(zs)
+    return (coupling / coupling.sum(0)).T @ class_means((zs - mean) * scale, ys)

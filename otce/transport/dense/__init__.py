@@ -1,0 +1,1 @@
+"""The batched back end, for any device."""

@@ -1,0 +1,214 @@
+import shutil
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image, ImageOps
+
+import otce
+from otce.data.samples import flatten
+from otce.data.target import load_target
+from otce.errors import InputError
+from otce.schema.finetune import SplitConfig
+from otce.store.cache import Cache
+from otce.training.fit import Fitter
+from support.commands import run_finetuning
+from support.images import make_source
+
+
+@pytest.fixture
+def work(tmp_path, write_domains):
+    write_domains(tmp_path, ("target", "old"), classes=3, images=12)
+    (tmp_path / "source").mkdir()
+    make_source().save(tmp_path / "source")
+    return tmp_path
+
+
+@pytest.mark.parametrize("method", ["otce_finetune", "control", "otce_published", "finetune", "retrain_head"])
+def test_the_saved_model_gives_the_reported_accuracy(method, work):
+    out, summary = run_finetuning(work, f"method={method}")
+    table, model = pd.read_csv(out / "predictions.csv"), otce.load_source(out / "model")
+    paths = [work / "target" / path for path in table["path"]]
+    predicted = model.predict(paths)
+    assert predicted == table["predicted"].tolist() == model.predict(map(Image.open, paths))
+    assert summary["test_accuracy"] == sum(
+        map(str.__eq__, predicted, (path.parent.name for path in paths), strict=True)
+    ) / len(paths)
+    assert summary["images"] == {"train": 21, "validation": 6, "test": 9}
+    assert summary["used_otce"] == method.startswith("otce") == (summary["largest_marginal_error"] is not None)
+    assert len(model.features) == 21
+    assert str(work) not in (out / "report.html").read_text() + (out / "model/source.json").read_text()
+
+
+def test_the_stage_logs_its_entropy_and_marginal_error(work):
+    out, summary = run_finetuning(work, "method=otce_published", f"source_images={work / 'old'}")
+    curves = pd.read_csv(next(out.glob("logs/*/metrics.csv")))
+    assert curves["entropy/stage target"].count() == 4
+    assert curves["marginal_error/stage target"].max() <= 1e-4
+    assert list(summary["probes"]) == ["before", "after_stage", "after_finetune"]
+
+
+def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **settings: create(name, **settings))
+    _, plain = run_finetuning(work, "source=test_resnet", "image_size=32")
+    assert not plain["used_otce"]
+    assert "finetuned plainly" in plain["notes"][0]
+    _, summary = run_finetuning(
+        work, "source=test_resnet", "image_size=32", f"source_images={work / 'old'}", out="other"
+    )
+    assert summary["used_otce"]
+
+
+def test_test_images_change_no_weight_and_train_nothing_again(work, spy):
+    out, _ = run_finetuning(work)
+    for path in pd.read_csv(out / "predictions.csv")["path"]:
+        ImageOps.invert(Image.open(work / "target" / path)).save(work / "target" / path)
+    with pytest.raises(InputError, match="another run"):
+        run_finetuning(work)
+    fits = spy.calls(Fitter.fit_steps)
+    run_finetuning(work, out="cached")
+    assert not fits
+    fresh, _ = run_finetuning(work, f"cache_dir={work / 'empty'}", out="fresh")
+    torch.testing.assert_close(*(otce.load_source(one / "model").state_dict() for one in (out, fresh)), atol=0, rtol=0)
+
+
+def test_no_source_image_is_held_out(work):
+    tested = pd.read_csv(run_finetuning(work, out="first")[0] / "predictions.csv")["path"].tolist()
+    for number, path in enumerate(tested[:4]):
+        shutil.copy(work / "target" / path, work / f"old/class_0/copy_{number}.png")
+    out, summary = run_finetuning(work, f"source_images={work / 'old'}")
+    assert pd.read_csv(out / "predictions.csv")["path"].tolist() == tested[4:]
+    assert "Left out 4 held-out images that the source was trained on" in summary["notes"][0]
+    assert len(otce.load_source(out / "model").seen) == 21 + 6 + 36 + 4
+    with pytest.raises(InputError, match="trained on all the validation or test images"):
+        run_finetuning(work, f"source_images={work / 'target'}", out="same")
+
+
+@pytest.mark.parametrize(("part", "tested"), [("val", 5), ("test", 9)])
+def test_the_sources_validation_images_shaped_it_and_its_test_images_did_not(part, tested, work):
+    paths = pd.read_csv(run_finetuning(work, out="first")[0] / "predictions.csv")["path"][:4]
+    shutil.copytree(work / "old", work / "split/train")
+    (folder := work / "split" / part / "class_0").mkdir(parents=True)
+    for number, path in enumerate(paths):
+        shutil.copy(work / "target" / path, folder / f"{number}.png")
+    assert run_finetuning(work, f"source_images={work / 'split'}")[1]["images"]["test"] == tested
+
+
+def test_names_stay_text(work):
+    (work / "target/class_0").rename(work / "target/=1+1 <b>$x^$")
+    out, _ = run_finetuning(work)
+    assert "<b>" not in (out / "report.html").read_text()
+    assert "\n'=1+1" in (out / "predictions.csv").read_text()
+    assert "=1+1 <b>$x^$" in otce.load_source(out / "model").classes
+
+
+def names(images):
+    return {sample.path.parent.parent.name for sample in flatten(images)[0]}
+
+
+def test_a_given_split_is_kept_and_copies_never_cross_it(tmp_path, cache, write_domains):
+    root = write_domains(tmp_path / "data", ("train", "Val", "test"), classes=3, images=5)
+    for origin, copy in (("train", "Val"), ("train", "test"), ("Val", "test")):
+        shutil.copy(root / origin / "class_0/0.png", root / copy / f"class_0/{origin}.png")
+    shutil.rmtree(root / "test/class_2")
+    target = load_target(root, SplitConfig(), 0, set(), cache)
+    parts = target.train, target.validation, target.test
+    assert [names(part) for part in parts] == [{"train"}, {"Val"}, {"test"}]
+    assert [[len(group) for group in part.values()] for part in parts] == [[5, 5, 5], [5, 5, 5], [5, 5, 0]]
+    assert "Left out 3" in target.notes[0]
+    assert "no test image: class_2" in target.notes[1]
+
+    shutil.rmtree(root / "test")
+    target = load_target(root, SplitConfig(), 0, set(), cache)
+    assert [names(part) for part in (target.train, target.validation, target.test)] == [{"train"}, {"train"}, {"Val"}]
+    (root / "Val/class_1").rename(root / "Val/clas_1")
+    with pytest.raises(InputError, match=r"no training image .* clas_1"):
+        load_target(root, SplitConfig(), 0, set(), cache)
+
+
+def test_a_rare_class_stays_in_the_model(work):
+    (work / "target/rare").mkdir()
+    Image.new("RGB", (9, 9), "red").save(work / "target/rare/only.png")
+    out, summary = run_finetuning(work)
+    assert summary["classes"]["rare"] == {
+        "train": 1,
+        "validation": 0,
+        "test": 0,
+        "test_accuracy": None,
+        "mistaken_for": None,
+    }
+    assert otce.load_source(out / "model").classes[-1] == "rare"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["source=resnet81"], "neither a saved source's folder nor a timm model; did you mean resnet"),
+        (["source={work}/target"], "cannot be read as a saved source"),
+        (["source=null"], "source must be"),
+        (["target={work}/nothing"], "is neither a folder nor a file"),
+        (["target={work}/target/class_0"], "at least two class folders"),
+        (["source_images={work}/source"], "source_images .* two class folders"),
+        (["method=maml"], "method must be one of"),
+        (["image_size=64"], "takes 16 px"),
+        (["split.test=0.9"], "sum under 1"),
+        (["recipes.control.finetune.stpes=3"], "did you mean recipes.control.finetune.steps"),
+        (["recipes.control.finetune.learning_rate=0"], "recipes.control.finetune.*learning_rate must be"),
+        (["experiment=mnist_omniglot"], "source must be unset"),
+        (["experiment=office31_standard"], "runs with train.py"),
+    ],
+)
+def test_bad_input_is_refused_before_any_output(overrides, message, work):
+    with pytest.raises(InputError, match=message):
+        run_finetuning(work, *(override.format(work=work) for override in overrides))
+    assert not (work / "out").exists()
+
+
+def test_a_model_is_never_tested_on_images_that_trained_or_chose_its_source(work):
+    first, _ = run_finetuning(work, out="first")
+    target = load_target(work / "target", SplitConfig(), 0, set(), Cache(work))
+    trained = {sample.path for part in (target.train, target.validation) for sample in flatten(part)[0]}
+    out, summary = run_finetuning(work, f"source={first / 'model'}", "seed=1")
+    assert not {work / "target" / path for path in pd.read_csv(out / "predictions.csv")["path"]} & trained
+    assert "that the source was trained on" in summary["notes"][0]
+
+
+def test_bolder_attempts_go_on_while_the_validation_images_gain(work):
+    rate = "recipes.otce_finetune.finetune.learning_rate"
+    for number, overrides in enumerate([[f"{rate}=1e-4"], [f"{rate}=1e-2", "bolder_attempts=9"]]):
+        _, summary = run_finetuning(work, *overrides, out=f"out{number}")
+        merits = [(one["accuracy"], -one["loss"]) for one in summary["attempts"]]
+        best = merits.index(max(merits))
+        assert merits[:best] == sorted(merits[:best])
+        assert len(merits) == min(best + 2, 10 if number else 3)
+        assert summary["recipe"]["finetune"]["learning_rate"] == summary["attempts"][best]["learning_rate"]
+    assert len(run_finetuning(work, "method=finetune")[1]["attempts"]) == 1
+
+
+def test_a_rerun_keeps_what_the_user_added_or_edited(work):
+    out, _ = run_finetuning(work)
+    (out / "model/model.onnx").write_text("mine")
+    (out / "report.html").write_text("my remarks")
+    run_finetuning(work)
+    assert (out / "model/model.onnx").read_text() == "mine"
+    assert [path.read_text() for path in out.glob("report.edited-*.html")] == ["my remarks"]
+    assert "Test accuracy" in (out / "report.html").read_text()
+    run_finetuning(work)
+    assert len(list(out.rglob("*.edited-*"))) == 1
+
+
+@pytest.mark.parametrize("error", [otce.ConvergenceError, MemoryError, KeyboardInterrupt])
+def test_no_diagnostic_loses_a_trained_model(error, work, spy):
+    def fail(_):
+        raise error
+
+    spy.before(otce.f_otce, fail)
+    with suppress(KeyboardInterrupt):
+        assert run_finetuning(work, "method=finetune")[1]["probes"] == {}
+    assert len(otce.load_source(work / "out/model").predict([work / "target/class_0/0.png"])) == 1
+    spy.before(otce.f_otce, id)
+    spy.forbid(Fitter.fit_steps)
+    assert list(run_finetuning(work, "method=finetune")[1]["probes"]) == ["before", "after_finetune"]

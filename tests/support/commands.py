@@ -1,0 +1,103 @@
+"""Runs the commands on tiny settings."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hydra
+import pandas as pd
+from hydra import compose, initialize_config_dir
+
+from otce.cli.evaluate import evaluate
+from otce.cli.finetune import finetune
+from otce.cli.overrides import prepare
+from otce.cli.settings import CONF, typed
+from otce.schema.evaluate import EvaluateConfig
+from otce.schema.finetune import FinetuneConfig
+from otce.schema.study import StudyConfig
+from otce.studies.correlation.study import CorrelationStudy
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments, cwd, **environment):
+    environment = (
+        os.environ
+        | {"OTCE_CACHE_DIR": str(cwd / "cache"), "PYTHONPATH": os.pathsep.join((str(ROOT), str(ROOT / "tests")))}
+        | environment
+    )
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+TINY = [
+    "tasks.count=8",
+    "tasks.min_classes=2",
+    "tasks.auxiliary_fraction=0.4",
+    "pretrain.classes=3",
+    "pretrain.epochs=2",
+    "head.epochs=10",
+    "backbone=conv4",
+    "trainer=cpu",
+]
+
+
+SCORES = ["domain_difference", "task_difference", "f_otce", "leep", "nce", "h_score"]
+
+
+def configure_study(folder, *overrides, experiment="folder"):
+    places = [f"cache_dir={folder}/cache"] + ([] if experiment == "demo" else [f"data.root={folder}/data"])
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(hydra.compose("train", [f"experiment={experiment}", *places, *TINY, *overrides]), StudyConfig)
+
+
+def run_study(folder, *overrides):
+    return CorrelationStudy(configure_study(folder, *overrides)).run_study().transfers
+
+
+def configure_finetune(*overrides):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(compose("finetune", prepare(overrides, FinetuneConfig, CONF, "finetune")), FinetuneConfig)
+
+
+def tiny_benchmark(experiment, root, folder, *overrides):
+    config = configure_finetune(
+        f"experiment={experiment}",
+        *([f"data.root={root}"] if experiment != "fewshot_demo" else []),
+        f"output_dir={folder / 'out'}",
+        f"cache_dir={folder / 'cache'}",
+        *["image_size=16", "pretrain.epochs=1", "meta.episodes=2", "trainer=cpu"],
+        *["episodes.count=3", "episodes.ways=3", "episodes.shots=2", "episodes.queries=3"],
+        *overrides,
+    )
+    for recipe in config.recipes.values():
+        for phase in (recipe.stage, recipe.finetune):
+            phase.steps, phase.epochs = 2 * phase.runs, 0
+    return config
+
+
+def run_finetuning(work, *overrides, out="out"):
+    paths = {"source": "source", "target": "target", "output_dir": out, "cache_dir": "cache"}
+    config = configure_finetune(
+        "experiment=own_images", *(f"{key}={work / name}" for key, name in paths.items()), *overrides
+    )
+    for recipe in config.recipes.values():
+        for phase in (recipe.stage, recipe.finetune):
+            phase.steps, phase.epochs = 4 * phase.runs, 0
+    folder = finetune(config)
+    return folder, json.loads((folder / "summary.json").read_text())
+
+
+def configure_evaluate(*overrides):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(compose("evaluate", prepare(overrides, EvaluateConfig, CONF, "evaluate")), EvaluateConfig)
+
+
+def merge(folder):
+    return evaluate(configure_evaluate(f"runs={folder}"))
+
+
+def assert_same_table(found, expected):
+    """Tasks that are solved together round a little differently."""
+    pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(expected), atol=1e-3, rtol=1e-4)
