@@ -4,6 +4,7 @@ defaults:
   - _self_
   - trainer: auto
   - logger: csv
+  - callbacks: null
   - budget: full
   - experiment: fewshot_demo
   - override hydra/job_logging: none

@@ -8,6 +8,7 @@ defaults:
   - tasks: standard
   - trainer: auto
   - logger: csv
+  - callbacks: null
   - budget: full
   - experiment: demo
   - override hydra/job_logging: none

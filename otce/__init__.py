@@ -16,7 +16,7 @@ lazy from otce.metrics.loss import OTCELoss
 lazy from otce.metrics.pixels import pixel_differences
 lazy from otce.metrics.plugin import MetricInputs, source_free
 lazy from otce.metrics.prediction.accuracy import predicted_accuracy
-lazy from otce.models.source import load_source
+lazy from otce.models.loading import load_source
 lazy from otce.schema.model import Candidate
 lazy from otce.studies.ranking.study import rank
 lazy from otce.transport.sinkhorn import sinkhorn

@@ -50,6 +50,7 @@ class SweepCallback(Callback):
     """Checks and notes a sweep's jobs before they start, so that a merge can name those that never finish."""
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        """Refuses settings that no job reads, and adds the jobs to the sweep's plan."""
         arguments = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
         overrides = parser.parse_overrides([*arguments, *config.hydra.overrides.task])
@@ -64,5 +65,6 @@ class SweepCallback(Callback):
                 add_to_plan(Path(config.hydra.sweep.dir), jobs)
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        """Prints the command that merges the jobs."""
         command = "python evaluate.py" if sys.argv[0].endswith(".py") else "otce-evaluate"
         print(f"\nThe sweep has ended. To merge its jobs: {command} runs={shlex.quote(config.hydra.sweep.dir)}")

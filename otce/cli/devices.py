@@ -14,6 +14,7 @@ from otce.errors import InputError
 
 
 def share_devices(devices: int) -> None:
+    """Gives a joblib worker a GPU of its own."""
     if (folder := sweep_folder()) and "joblib" in HydraConfig.get().launcher._target_:
         if devices > 1:
             raise InputError("the joblib launcher gives each job one device: leave trainer.devices at 1")

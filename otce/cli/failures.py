@@ -40,6 +40,7 @@ def _message(error: BaseException) -> str | None:
 
 @contextmanager
 def short_errors() -> Iterator[None]:
+    """Exits with a one-line message, where an error is one that the user can act on."""
     try:
         yield
     except KeyboardInterrupt:

@@ -11,10 +11,12 @@ _ENTRY = re.compile(r"(\w+:)\s*(.*)", re.DOTALL)
 
 
 def is_sweep(arguments: Sequence[str]) -> bool:
+    """Whether the command line asks for a multirun."""
     return any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
 
 
 def as_text(value: str, sweep: bool) -> str:
+    """The value as a quoted string, or in a sweep as one for each comma-separated part."""
     if value == "null" or value.startswith(("'", '"', "${")):
         return value
     return ",".join(QuotedString(part, Quote.single).with_quotes() for part in (value.split(",") if sweep else [value]))
@@ -32,7 +34,7 @@ def as_candidates(value: str) -> str:
         elif piece in ("]", "}"):
             nesting = nesting[:-1]
         elif piece not in ("", ","):
-            key, text = found.groups() if nesting[-1:] == ["{"] and (found := _ENTRY.fullmatch(piece)) else ("", piece)
+            key, text = entry.groups() if nesting[-1:] == ["{"] and (entry := _ENTRY.fullmatch(piece)) else ("", piece)
             is_number = key == "image_size:" or nesting[-2:] == ["{", "["]
             piece = key + (as_text(text, False) if text and not is_number else text)
         prepared.append(piece)

@@ -27,6 +27,7 @@ class _Labelled(io.TextIOBase):
 
 @contextmanager
 def labelled_output(name: str) -> Iterator[None]:
+    """Starts each line of stdout and stderr with `[name]`."""
     label = f"[{name}] " if name else ""
     with redirect_stdout(_Labelled(sys.stdout, label)), redirect_stderr(_Labelled(sys.stderr, label)):
         yield

@@ -28,7 +28,7 @@ def _start(job: Callable[[Any], object], config: Any) -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     reuse_freed_memory()
-    # As for a script, so that an installed command finds the user's own metrics.
+    # As for a script, so that an installed command finds the user's own modules.
     sys.path.append(str(Path.cwd()))
     share_devices(config.trainer.devices)
     job(config)

@@ -16,7 +16,7 @@ from otce.store.files import read_json, user_path
 from otce.store.keys import digest
 from otce.store.output import SUMMARY
 from otce.studies.measurements import Part, merged, retrained
-from otce.sweeps.exports import KINDS, export_part, print_tables
+from otce.sweeps.exports import KINDS, export_part, printed_tables
 from otce.sweeps.overview import Setting, export_overview, mark_missing
 from otce.sweeps.plan import PLAN, unfinished_jobs
 from otce.sweeps.runs import Run, common_settings, differing_settings, find_runs
@@ -66,27 +66,27 @@ def merge(config: EvaluateConfig) -> Path:
     config = replace(config, name="merged", output_dir=config.output_dir or str(root / "merged"), logger=LoggerConfig())
     with running(config, identity, _EXPORTS, None) as job, job.writing(afresh=True) as folder:
         if len(studies) == len(sharded) == 1:
-            _export(studies[0], folder, show=True)
+            job.result.extend(_export(studies[0], folder)[1])
             exported.append((studies[0], folder))
             mark_missing(folder, missing)
         else:
             settings = []
             for study in studies:
-                own, sources = study.jobs[0].folder, []
+                place, sources = study.jobs[0].folder, []
                 if study.parts:
-                    own = folder / "settings" / f"{study.jobs[0].config['name']}-{study.identity[:8]}"
-                    sources = _export(study, own, show=False)
-                    exported.append((study, own))
-                headline = read_json(own / SUMMARY)["headline"]
-                settings.append(Setting(study.label, own, len(study.jobs), sources, headline))
-            for rows in export_overview(settings, missing, common_settings(runs), folder):
-                print(f"\n{as_text(rows)}")
-        print(f"\nMerged {len(runs)} jobs into {folder}")
+                    place = folder / "settings" / f"{study.jobs[0].config['name']}-{study.identity[:8]}"
+                    sources, _ = _export(study, place)
+                    exported.append((study, place))
+                headline = read_json(place / SUMMARY)["headline"]
+                settings.append(Setting(study.label, place, len(study.jobs), sources, headline))
+            tables = export_overview(settings, missing, common_settings(runs), folder)
+            job.result.extend(f"\n{as_text(rows)}" for rows in tables)
+        print(f"Merged {len(runs)} jobs into {folder}")
     # Each merged study gets a W&B run of its own, with its own settings.
-    for study, own in exported:
-        with tracked(logger, study.config, own, study.identity, root) as tracker:
+    for study, place in exported:
+        with tracked(logger, study.config, place, study.identity, root) as tracker:
             if tracker:
-                tracker.publish(own, job.output.written())
+                tracker.publish(place, job.output.written())
     if missing:
         raise IncompleteError(
             f"these jobs are missing (run the sweep again, or delete {PLAN} to give them up):{listing(missing)}"
@@ -98,8 +98,8 @@ def _studies(runs: list[Run]) -> list[_Study]:
     jobs: dict[str, list[Run]] = {}
     for run in runs:
         jobs.setdefault(run.part.whole if run.part else run.identity, []).append(run)
-    labels = differing_settings([own[0] for own in jobs.values()])
-    return [_Study(label, identity, own) for label, (identity, own) in zip(labels, jobs.items(), strict=True)]
+    labels = differing_settings([shares[0] for shares in jobs.values()])
+    return [_Study(label, identity, shares) for label, (identity, shares) in zip(labels, jobs.items(), strict=True)]
 
 
 def _gaps(study: _Study) -> list[str]:
@@ -114,17 +114,15 @@ def _gaps(study: _Study) -> list[str]:
     return sorted({" ".join(f"{key}={value}" for key, value in gap.items()) for gap in gaps})
 
 
-def _export(study: _Study, folder: Path, show: bool) -> list[str]:
-    """Returns the sources that are whole."""
+def _export(study: _Study, folder: Path) -> tuple[list[str], list[str]]:
+    """Returns the sources that are whole, and the tables as text."""
     part = merged(study.parts)
     whole = part.completed().measured
     if absent := [unit for unit in part.plan if unit not in whole]:
         note = f"These sources have not run, or not in full, and are left out: {', '.join(absent)}."
         part = replace(part, details=part.details | {"notes": [*part.notes, note]})
-        print(note if show else f"{folder.name}: {note}")
+        print(f"{folder.name}: {note}")
     config = study.config
     sources = {unit: saved for job in study.jobs for unit in whole if (saved := job.folder / "sources" / unit).is_dir()}
     tables = export_part(config, part, sources, folder)
-    if show:
-        print_tables(config, tables, folder)
-    return [unit for unit in part.plan if unit in whole]
+    return [unit for unit in part.plan if unit in whole], printed_tables(config, tables, folder)

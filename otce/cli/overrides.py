@@ -16,36 +16,25 @@ from otce.cli.grammar import OVERRIDE, as_candidates, as_text, is_sweep
 from otce.errors import InputError, listing
 from otce.schema.finetune import CONTROL, TUNED
 from otce.schema.usage import BENCHMARK_SECTIONS
+from otce.schema.roles import TEXT, is_among
 from otce.store.files import user_path
 
-_TEXT_KEYS = (
-    "data.root",
-    "data.url",
-    "fusion.target",
-    "output_dir",
-    "cache_dir",
-    "source_domain",
-    "source",
-    "source_images",
-    "target",
-    "runs",
-    "logger.project",
-    "logger.entity",
-    "logger.group",
-)
 # Stands for any name in a mapping.
 _ANY = "*"
 
 
-def _keys(schema: Any, prefix: str = "") -> list[str]:
-    """Every dotted key under `prefix`."""
+def _keys(schema: Any, prefix: str = "") -> dict[str, Any]:
+    """Every dotted key under `prefix`, with its type."""
     if isinstance(schema, types.UnionType):
         schema = typing.get_args(schema)[0]
     if typing.get_origin(schema) is dict:
         children = {_ANY: typing.get_args(schema)[1]}
     else:
         children = typing.get_type_hints(schema) if dataclasses.is_dataclass(schema) else {}
-    return [key for name, kind in children.items() for key in (prefix + name, *_keys(kind, f"{prefix}{name}."))]
+    keys = {}
+    for name, kind in children.items():
+        keys |= {prefix + name: kind} | _keys(kind, f"{prefix}{name}.")
+    return keys
 
 
 def _filled_in(known: str, key: str) -> str:
@@ -67,6 +56,8 @@ def _useful(schema_keys: list[str], arguments: Sequence[str]) -> list[str]:
 
 def _hint(key: str, schema_keys: Sequence[str], groups: Sequence[str]) -> str:
     """Names only real settings. A mapping such as `metrics` takes any name, so it must be close to what was typed."""
+    if key == "logger._target_":
+        return "give a logger of your own a name, as in +loggers.mine._target_=..."
     section, _, name = key.rpartition(".")
     fixed = [known for known in schema_keys if _ANY not in known]
     keys = dict.fromkeys(_filled_in(known, key) for known in schema_keys)
@@ -80,13 +71,15 @@ def _hint(key: str, schema_keys: Sequence[str], groups: Sequence[str]) -> str:
     whole, last = ([known for known in fixed if known.endswith(f".{end}")] for end in (key, name))
     if close := whole or (last or close if siblings else close or last):
         return f"did you mean {' or '.join(close)}?"
+    if section == "trainer":
+        return "trainer takes the arguments of Lightning's Trainer, and workers and batch_size"
     return f"{section} has {', '.join(siblings)}" if siblings else "--help lists them"
 
 
 def with_experiment(arguments: Sequence[str], triggers: set[str], experiment: str) -> list[str]:
     """Chooses `experiment` if the arguments set one of the `triggers` and choose none themselves."""
-    keys = [found[2] if (found := OVERRIDE.fullmatch(argument)) else None for argument in arguments]
-    if "experiment" in keys or not triggers & set(keys):
+    keys = [override[2] if (override := OVERRIDE.fullmatch(argument)) else "" for argument in arguments]
+    if "experiment" in keys or not any(is_among(key, triggers) for key in keys):
         return list(arguments)
     first = next(index for index, key in enumerate(keys) if key)
     return [*arguments[:first], f"experiment={experiment}", *arguments[first:]]
@@ -95,33 +88,50 @@ def with_experiment(arguments: Sequence[str], triggers: set[str], experiment: st
 def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> list[str]:
     """The arguments as Hydra should get them."""
     _require_settings(arguments)
-    _require_unshadowed(arguments, conf)
-    schema_keys, groups = _keys(schema), _groups(conf, command)
-    prepared = []
+    users_folders = _config_folders(arguments, conf)
+    users_groups = {path.name for folder in users_folders for path in folder.glob("*/")}
+    schema_keys, groups, prepared = _keys(schema), _groups(conf, command), []
     for argument in arguments:
-        found = OVERRIDE.fullmatch(argument)
-        if found and found[2].split(".")[0] != "hydra":
-            _, key, value = found.groups()
-            # Each key, and whether it lies in a mapping, where Hydra wants a mark for a new entry.
-            keys = {_filled_in(known, key): _ANY in known for known in schema_keys}
+        override = OVERRIDE.fullmatch(argument)
+        if override and override[2].split(".")[0] != "hydra":
+            _, key, value = override.groups()
+            if key == "experiment" and key in groups:
+                _require_own_experiments(value.split(","), conf, command)
             if key in groups:
-                if key == "experiment":
-                    _require_own_experiments(value.split(","), conf, command)
                 argument = f"{key}={value}"
-            elif key not in keys:
-                raise InputError(f"there is no setting {key}; {_hint(key, _useful(schema_keys, arguments), groups)}")
-            elif key in _TEXT_KEYS:
-                argument = f"{key}={as_text(value, is_sweep(arguments))}"
-            elif key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
-                argument = f"{key}=[{','.join(as_text(name.strip(), False) for name in names[1].split(','))}]"
-            elif key == "recompute" and value.isidentifier():
-                argument = f"{key}=[{value}]"
-            elif key == "sources":
-                argument = f"{key}={as_candidates(value)}"
-            elif keys[key]:
-                argument = f"++{key}={value}"
+            elif key in users_groups and key not in schema_keys:
+                argument = f"+{key}={value}"
+            elif (mark := _mark(key, schema_keys)) is not None:
+                argument = f"{mark}{key}={_quoted(key, value, is_sweep(arguments))}"
+            else:
+                raise InputError(f"there is no setting {key}; {_hint(key, _useful(list(schema_keys), arguments), groups)}")
         prepared.append(argument)
     return prepared
+
+
+def _mark(key: str, schema_keys: dict[str, Any]) -> str | None:
+    """What Hydra wants before the key: "++" for an entry of a mapping, which may be new. None if there is no such key."""
+    if key in schema_keys:
+        return ""
+    for known, kind in schema_keys.items():
+        # Whatever takes any value takes a `_target_` with any arguments.
+        if key == (name := _filled_in(known, key)) or (kind is Any and is_among(key, [name])):
+            return "++"
+    return None
+
+
+def _quoted(key: str, value: str, sweep: bool) -> str:
+    """The value in Hydra's grammar, which rejects many paths and names."""
+    is_mapping = re.match(r"\{\s*\w+\s*:", value)
+    if key == "sources":
+        return as_candidates(value)
+    if key == "source" and is_mapping:
+        return as_candidates(value)[1:-1]
+    if (key in TEXT or key.rpartition(".")[0] == "data.datasets") and not is_mapping:
+        return as_text(value, sweep)
+    if key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
+        return f"[{','.join(as_text(name.strip(), False) for name in names[1].split(','))}]"
+    return f"[{value}]" if key == "recompute" and value.isidentifier() else value
 
 
 def _require_settings(arguments: Sequence[str]) -> None:
@@ -148,18 +158,12 @@ def _require_own_experiments(names: Sequence[str], conf: Path, command: str) -> 
             raise InputError(f"experiment={name} runs with {owner}.py (otce-{owner})")
 
 
-def _require_unshadowed(arguments: Sequence[str], conf: Path) -> None:
-    """Hydra prefers a shipped file to the user's own of the same name, and says nothing."""
-    words = [
-        word for argument in arguments for word in (argument.split("=", 1) if argument.startswith("-") else [argument])
-    ]
-    for flag, value in pairwise(words):
-        folder = user_path(value)
-        if flag in ("--config-dir", "-cd") and folder.resolve() != conf:
-            shadowed = [
-                str(path) for path in sorted(folder.rglob("*.yaml")) if (conf / path.relative_to(folder)).exists()
-            ]
-            if shadowed:
-                raise InputError(
-                    f"these configs are named like shipped ones and would be ignored; rename them:{listing(shadowed)}"
-                )
+def _config_folders(arguments: Sequence[str], conf: Path) -> list[Path]:
+    """The user's own. Hydra would prefer a shipped file to theirs of the same name and say nothing, so that is refused."""
+    words = [word for one in arguments for word in (one.split("=", 1) if one.startswith("-") else [one])]
+    folders = [user_path(value) for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")]
+    folders = [folder for folder in folders if folder.resolve() != conf]
+    shadowed = [str(path) for one in folders for path in sorted(one.rglob("*.yaml")) if (conf / path.relative_to(one)).exists()]
+    if shadowed:
+        raise InputError(f"these configs are named like shipped ones and would be ignored; rename them:{listing(shadowed)}")
+    return folders

@@ -25,26 +25,28 @@ def _names_a_job(key: str) -> bool:
 
 def with_sweep_folder(arguments: Sequence[str], command: str) -> list[str]:
     """A sweep's folder is its `output_dir`, or is named by its settings, so that the same command continues it."""
-    found = [one for argument in arguments if (one := OVERRIDE.fullmatch(argument))]
-    given = {one[2]: one[3] for one in found}
-    if not is_sweep(arguments) or not found or "hydra.sweep.dir" in given:
+    overrides = [one for argument in arguments if (one := OVERRIDE.fullmatch(argument))]
+    given = {one[2]: one[3] for one in overrides}
+    if not is_sweep(arguments) or not overrides or "hydra.sweep.dir" in given:
         return list(arguments)
-    settings = sorted(one[0] for one in found if _names_a_job(one[2]))
+    settings = sorted(one[0] for one in overrides if _names_a_job(one[2]))
     folder = f"outputs/{re.sub(r'[^A-Za-z0-9_]+', '+', given.get('experiment', command))[:60]}-{digest(settings)[:8]}"
     if "output_dir" in given:
-        own = OverridesParser.create().parse_override(f"output_dir={given['output_dir']}")
-        if not own.is_sweep_override() and own.value() and "${" not in str(own.value()):
-            folder = str(user_path(str(own.value())))
-    first = list(arguments).index(found[0][0])
+        given_folder = OverridesParser.create().parse_override(f"output_dir={given['output_dir']}")
+        if not given_folder.is_sweep_override() and given_folder.value() and "${" not in str(given_folder.value()):
+            folder = str(user_path(str(given_folder.value())))
+    first = list(arguments).index(overrides[0][0])
     return [*arguments[:first], f"hydra.sweep.dir={as_text(folder, False)}", *arguments[first:]]
 
 
 def sweep_folder() -> Path | None:
+    """The folder of the sweep that this job belongs to, if any."""
     in_sweep = HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
     return Path(HydraConfig.get().sweep.dir) if in_sweep else None
 
 
 def job_overrides() -> list[str]:
+    """The settings that the command line gives this job."""
     return list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
 
 
@@ -61,5 +63,5 @@ def job_folder(sweep: Path, name: str, identity: str) -> Path:
     pairs = [one.partition("=")[::2] for one in varied_settings()]
     pairs = [(key, value) for key, value in pairs if key != "experiment" and _names_a_job(key)]
     varied = "+".join(f"{key}={re.sub(r'[^\w.-]+', '_', value).strip('_')[-30:]}" for key, value in pairs)
-    own = "-".join(filter(None, (name, varied[:100].replace("/", "_"), identity[:8])))
-    return next(sweep.glob(f"{name}*-{identity[:8]}"), sweep / own)
+    folder = "-".join(filter(None, (name, varied[:100].replace("/", "_"), identity[:8])))
+    return next(sweep.glob(f"{name}*-{identity[:8]}"), sweep / folder)

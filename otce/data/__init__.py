@@ -1,1 +1,1 @@
-"""Labelled images from folders, lists and downloads; their splits, tasks and episodes; the rendered data."""
+"""One type for labelled images, its splits, tasks and episodes, and the one augmentation."""

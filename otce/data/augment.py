@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
 from otce.schema.phase import AugmentConfig
@@ -11,26 +11,32 @@ from otce.schema.phase import AugmentConfig
 _WARP_POINTS = 4
 
 
-def augmented(images: Tensor, config: AugmentConfig, generator: Generator) -> Tensor:
-    """`images` are square, (n, 3, size, size), from 0 to 1. The generator is on the CPU."""
+def augmented(images: Tensor, config: AugmentConfig, seed: int, rank: int = 0, ranks: int = 1) -> Tensor:
+    """A random view of each of `images`, which are square, (n, 3, size, size), and run from 0 to 1.
+
+    They may be one of `ranks` equal shares of a batch, and then get the views that they would get in the whole.
+    """
     if config == AugmentConfig():
         return images
-    grid = _sampling_grid(len(images), images.shape[-1], config, generator, images.device)
+    generator = torch.Generator().manual_seed(seed)
+    uniform = 2 * torch.rand(ranks, len(images), 10, generator=generator)[rank].T - 1
+    normal = torch.randn(ranks, len(images), 2, _WARP_POINTS, _WARP_POINTS, generator=generator)[rank]
+    grid = _sampling_grid(uniform[:7], normal, images.shape[-1], config, images.device)
     views = grid_sample(images, grid, padding_mode="border", align_corners=False)
-    return recoloured(views, config.colour, generator) if config.colour else views
+    return recoloured(views, config.colour * uniform[7:]) if config.colour else views
 
 
-def recoloured(views: Tensor, strength: float, generator: Generator) -> Tensor:
-    factors = 1 + strength * (2 * torch.rand(3, len(views), 1, 1, 1, generator=generator) - 1)
-    brightness, contrast, saturation = factors.to(views.device, non_blocking=True)
+def recoloured(views: Tensor, changes: Tensor) -> Tensor:
+    """`changes` (3, n) are relative: of each view's brightness, contrast and saturation."""
+    brightness, contrast, saturation = (1 + changes)[..., None, None, None].to(views.device, non_blocking=True)
     grey = views.mean(1, keepdim=True)
     views = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(views, saturation), contrast)
     return views.mul_(brightness).clamp_(0, 1)
 
 
-def _sampling_grid(count: int, size: int, config: AugmentConfig, generator: Generator, device: torch.device) -> Tensor:
-    """Where each pixel of a view lies in its image, (count, size, size, 2), with the sides at -1 and 1."""
-    turn, shear, stretch, zoom, mirror, *moves = 2 * torch.rand(7, count, generator=generator) - 1
+def _sampling_grid(uniform: Tensor, normal: Tensor, size: int, config: AugmentConfig, device: torch.device) -> Tensor:
+    """Where each pixel of a view lies in its image, (n, size, size, 2), with the sides at -1 and 1."""
+    turn, shear, stretch, zoom, mirror, *moves = uniform
     scale = config.zoom_out ** ((1 + zoom) / 2) / config.zoom_in ** ((1 - zoom) / 2)
     aspect = config.stretch ** (stretch / 2)
     sides = torch.stack((scale * aspect, scale / aspect), 1)
@@ -44,10 +50,10 @@ def _sampling_grid(count: int, size: int, config: AugmentConfig, generator: Gene
     centres = (2 * torch.arange(size, device=device) + 1) / size - 1
     points = torch.stack(torch.meshgrid(centres, centres, indexing="xy")).flatten(1)
     grid = (linear.to(device, non_blocking=True) @ points + offset.to(device, non_blocking=True)[..., None]).view(
-        count, 2, size, size
+        -1, 2, size, size
     )
     if config.warp:
-        bends = 2 * config.warp * torch.randn(count, 2, _WARP_POINTS, _WARP_POINTS, generator=generator)
+        bends = 2 * config.warp * normal
         # Cubic interpolation is linear and separable, and two small products are much faster than it.
         basis = interpolate(
             torch.eye(_WARP_POINTS)[None, None], (size, _WARP_POINTS), mode="bicubic", align_corners=True

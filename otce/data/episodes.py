@@ -3,28 +3,28 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from otce.data.labelled import LabelledImages
+from otce.data.dataset import ImageSet
 from otce.errors import InputError
 from otce.schema.finetune import EpisodesConfig
-from otce.store.keys import derive_seed, digest
+from otce.store.keys import derive_seed
 
 
 class Episode(NamedTuple):
-    support: LabelledImages
-    query: LabelledImages
+    """A few-shot task: its training images and its test images, class by class."""
+
+    support: ImageSet
+    query: ImageSet
     seed: int
 
 
 class Episodes:
     """Draws from the classes that have enough images."""
 
-    def __init__(self, images: LabelledImages, config: EpisodesConfig, seed: int, name: str) -> None:
+    def __init__(self, images: ImageSet, config: EpisodesConfig, seed: int, name: str) -> None:
         self.images, self.config, self.seed = images, config, seed
-        groups = images.labels.argsort(stable=True).split(images.labels.bincount().tolist())
         needed = config.shots + config.queries
-        self.rows = {label: rows for label, rows in enumerate(groups) if len(rows) >= needed}
+        self.rows = {name: rows for name, rows in images.class_rows.items() if len(rows) >= needed}
         self.left_out = len(images.classes) - len(self.rows)
         if len(self.rows) < config.ways:
             raise InputError(
@@ -33,22 +33,10 @@ class Episodes:
             )
 
     def draw(self, number: int) -> Episode:
+        """The episode of this number."""
         config, seed = self.config, derive_seed(self.seed, "episode", number)
-        rng = np.random.default_rng(seed)
-        labels = rng.choice(list(self.rows), config.ways, replace=False).tolist()
-        rows = torch.stack(
-            [
-                self.rows[label][rng.permutation(len(self.rows[label]))[: config.shots + config.queries]]
-                for label in labels
-            ]
-        )
-        support, query = (
-            LabelledImages(
-                self.images.pixels[part.flatten()],
-                torch.arange(config.ways).repeat_interleave(part.shape[1]),
-                [self.images.classes[label] for label in labels],
-                digest(self.images.key, part.tolist()),
-            )
-            for part in rows.split([config.shots, config.queries], 1)
-        )
+        rng, names = np.random.default_rng(seed), list(self.rows)
+        classes = [names[place] for place in rng.choice(len(names), config.ways, replace=False)]
+        rows = np.stack([rng.permutation(self.rows[name])[: config.shots + config.queries] for name in classes])
+        support, query = (self.images.take(part.flat, classes) for part in np.split(rows, [config.shots], 1))
         return Episode(support, query, seed)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otce.data.domains import Domain
+from otce.data.splits import Split
 from otce.data.readers.names import plain
 from otce.errors import InputError
 from otce.schema.study import TasksConfig
@@ -15,13 +15,15 @@ from otce.store.keys import derive_seed
 
 @dataclass(frozen=True)
 class Task:
+    """Classes of a target domain. The accuracy of an auxiliary task may be seen, to fit a score's weights."""
+
     index: int
     classes: list[str]
     auxiliary: bool
     seed: int
 
 
-def source_classes(domain: Domain, domains: Sequence[Domain], count: int | None, seed: int) -> list[str]:
+def source_classes(domain: Split, domains: Sequence[Split], count: int | None, seed: int) -> list[str]:
     """Random classes to pretrain on, half of them by default. Domains that share classes get the same ones."""
     if count is None:
         count = max(2, min(len(other.classes) for other in domains) // 2)
@@ -31,7 +33,7 @@ def source_classes(domain: Domain, domains: Sequence[Domain], count: int | None,
     return _in_order(ranked[:count], domain)
 
 
-def sample_tasks(domain: Domain, config: TasksConfig, seed: int) -> list[Task]:
+def sample_tasks(domain: Split, config: TasksConfig, seed: int) -> list[Task]:
     """Tasks of a uniformly drawn number of random classes; all there are, if that is under `config.count`.
 
     No task comes twice: a repeat would narrow the intervals, and judge OTCE on a task that it was fitted on.
@@ -43,21 +45,21 @@ def sample_tasks(domain: Domain, config: TasksConfig, seed: int) -> list[Task]:
     seeds: dict[tuple[str, ...], int] = {}
     draws = itertools.count()
     while len(seeds) < count:
-        own = derive_seed(seed, "task", plain(domain.name), next(draws))
-        ranked = sorted(domain.classes, key=lambda name: derive_seed(own, plain(name)))
-        seeds.setdefault(tuple(_in_order(ranked[: fewest + own % (most - fewest + 1)], domain)), own)
+        task_seed = derive_seed(seed, "task", plain(domain.name), next(draws))
+        ranked = sorted(domain.classes, key=lambda name: derive_seed(task_seed, plain(name)))
+        seeds.setdefault(tuple(_in_order(ranked[: fewest + task_seed % (most - fewest + 1)], domain)), task_seed)
     # The first draws hold the few largest tasks more than their share, so the auxiliary ones are drawn too.
-    drawn = sorted(seeds.values(), key=lambda own: derive_seed(own, "auxiliary"))
+    drawn = sorted(seeds.values(), key=lambda task_seed: derive_seed(task_seed, "auxiliary"))
     auxiliary = set(drawn[: int(config.auxiliary_fraction * count + 0.5)])
-    return [Task(index, list(classes), own in auxiliary, own) for index, (classes, own) in enumerate(seeds.items())]
+    return [Task(index, list(classes), task_seed in auxiliary, task_seed) for index, (classes, task_seed) in enumerate(seeds.items())]
 
 
-def _require_classes(setting: str, count: int, domain: Domain) -> None:
+def _require_classes(setting: str, count: int, domain: Split) -> None:
     if count > len(domain.classes):
         raise InputError(
             f"{setting} is {count}, but domain {domain.name} has only {len(domain.classes)} usable classes"
         )
 
 
-def _in_order(chosen: list[str], domain: Domain) -> list[str]:
+def _in_order(chosen: list[str], domain: Split) -> list[str]:
     return sorted(chosen, key=domain.classes.index)

@@ -1,1 +1,1 @@
-"""Backbones, saved sources and feature extraction."""
+"""One model type, one loader, and feature extraction."""

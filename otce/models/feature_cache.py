@@ -1,7 +1,6 @@
 """Keeps each image's features, so that it passes through a model once, whatever set it later comes in."""
 
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,62 +8,63 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from otce.data.samples import Sample
-from otce.models.backbones import Backbone
-from otce.models.features import extract_features
-from otce.models.source import FEATURES
+from otce.data.dataset import ImageSet
+from otce.models.features import embed
+from otce.models.model import FEATURES, Model
 from otce.progress import progress
 from otce.schema.trainer import TrainerConfig
-from otce.store.code import Code, code_of
-from otce.store.stage import Stage
+from otce.store.cache import Cache
 
 # The most work that a killed run loses.
 _SHARD_IMAGES = 4096
 
 
 class Embedded(NamedTuple):
+    """Features (n, width), and the seconds that reading and embedding their images first took."""
+
     features: Tensor
-    seconds: float  # that reading and embedding the images took
+    seconds: float
 
 
-def feature_code(backbone: Backbone) -> Code:
-    """All that decides a backbone's features, apart from its weights and its preprocessing's settings."""
-    weights = tuple(backbone.module.state_dict(keep_vars=True).values())
-    return code_of(cached_features, backbone.module, name="the model", keyed_apart=weights)
+class FeatureCache:
+    """The cached features of one frozen model. `key` and `stage.code` stand for it in the keys of later work."""
 
+    def __init__(self, model: Model, cache: Cache, config: TrainerConfig) -> None:
+        self.model, self.config = model, config
+        # By the weights themselves, which another device would train differently.
+        self.key, self.stage = model.key(), cache.stage("features", FeatureCache, model.code())
 
-def cached_features(
-    backbone: Backbone, key: str, samples: Sequence[Sample], config: TrainerConfig, stage: Stage, description: str
-) -> Embedded:
-    """`key` stands for the backbone's weights and preprocessing, and `stage` is that of its `feature_code`."""
-    distinct = {sample.fingerprint: sample for sample in samples}
-    places, missing = {fingerprint: place for place, fingerprint in enumerate(distinct)}, dict(distinct)
-    features, seconds = torch.empty(len(distinct), backbone.width), 0.0
+    def embed(self, images: ImageSet, description: str) -> Embedded:
+        """Embeds the images that the cache lacks."""
+        stage, first_rows = self.stage, dict[str, int]()
+        for row, sample in enumerate(images.samples):
+            first_rows.setdefault(sample.fingerprint, row)
+        features, seconds, missing = torch.empty(len(images), self.model.width), 0.0, dict(first_rows)
 
-    def take(fingerprints: list[str], stored: dict[str, Tensor]) -> None:
-        nonlocal seconds
-        rows = [row for row, fingerprint in enumerate(fingerprints) if missing.pop(fingerprint, None)]
-        features[[places[fingerprints[row]] for row in rows]] = stored["features"][rows]
-        seconds += float(stored["seconds"]) * len(rows) / len(fingerprints)
+        def take(fingerprints: list[str], stored: dict[str, Tensor]) -> None:
+            nonlocal seconds
+            wanted = {place: missing.pop(name) for place, name in enumerate(fingerprints) if name in missing}
+            features[list(wanted.values())] = stored["features"][list(wanted)]
+            seconds += float(stored["seconds"]) * len(wanted) / len(fingerprints)
 
-    def extracted(shard: list[str]) -> dict[str, Tensor]:
-        start = time.perf_counter()
-        found = extract_features(backbone, [distinct[one] for one in shard], config, description, bar)
-        return {"features": found, "seconds": torch.tensor(time.perf_counter() - start)}
+        def extracted(shard: list[str]) -> dict[str, Tensor]:
+            start = time.perf_counter()
+            new = embed(self.model, images.take(first_rows[name] for name in shard), self.config, description, bar)
+            return {"features": new, "seconds": torch.tensor(time.perf_counter() - start)}
 
-    def stored(shard: list[str]) -> dict[str, Tensor]:
-        def build(folder: Path) -> None:
-            (folder / FEATURES).write_bytes(save(extracted(shard)))
+        def stored(shard: list[str]) -> dict[str, Tensor]:
+            def build(folder: Path) -> None:
+                (folder / FEATURES).write_bytes(save(extracted(shard)))
 
-        return load_file(stage.shard(key, shard, build, f"features ({description})").path / FEATURES)
+            return load_file(stage.shard(self.key, shard, build, f"features ({description})").path / FEATURES)
 
-    for entry in stage.shards(key, lambda held: not missing.keys().isdisjoint(held)):
-        take(entry.shard, load_file(entry.path / FEATURES))
-    stage.ledger.reuse(stage.name, len(distinct) - len(missing))
-    stage.ledger.compute(stage.name, stage.why_no_folder(key), len(missing))
-    with progress(description, len(missing), "image") as bar:
-        while shard := list(missing)[:_SHARD_IMAGES]:
-            take(shard, extracted(shard) if stage.unkeyable else stored(shard))
-    if len(distinct) < len(samples):
-        features = features[[places[sample.fingerprint] for sample in samples]]
-    return Embedded(features, seconds)
+        for entry in stage.shards(self.key, lambda held: not missing.keys().isdisjoint(held)):
+            take(entry.shard, load_file(entry.path / FEATURES))
+        stage.ledger.reuse(stage.name, len(first_rows) - len(missing))
+        stage.ledger.compute(stage.name, stage.why_no_folder(self.key), len(missing))
+        with progress(description, len(missing), "image") as bar:
+            while shard := list(missing)[:_SHARD_IMAGES]:
+                take(shard, extracted(shard) if stage.unkeyable else stored(shard))
+        if len(first_rows) < len(images):
+            features = features[[first_rows[sample.fingerprint] for sample in images.samples]]
+        return Embedded(features, seconds)

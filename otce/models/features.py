@@ -1,96 +1,65 @@
-"""Passes images through a frozen backbone."""
+"""Passes images through a frozen network."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from itertools import batched
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import BatchSampler, Dataset
 
-from otce.data.labelled import LabelledImages
-from otce.data.readers.images import read_image
-from otce.data.samples import Sample
+from otce.data.dataset import ImageSet
+from otce.data.loaders import batch_loader
 from otce.errors import InputError
-from otce.models.backbones import Backbone
+from otce.models.model import Model
 from otce.models.preprocessing import Preprocessing
-from otce.models.runtime import find_device, image_loader
+from otce.models.runtime import find_device, loader_workers
 from otce.progress import Bar, progress
 from otce.schema.trainer import TrainerConfig
 
 _USUAL_SIZE = 224
 
 
-@dataclass(frozen=True)
-class _Images(Dataset[Tensor]):
-    samples: Sequence[Sample]
-    preprocessing: Preprocessing
+def embed(model: Model, images: ImageSet, config: TrainerConfig, description: str, bar: Bar | None = None) -> Tensor:
+    """The backbone's features (n, width), on the CPU."""
+    batches = input_batches(images, model.preprocessing, config)
+    return outputs_of(model.backbone, batches, len(images), config, description, bar)
 
-    def __getitem__(self, index: int) -> Tensor:
-        return self.preprocessing.resized(read_image(self.samples[index].path))
 
-    def __getitems__(self, indices: list[int]) -> list[Tensor]:
-        """Pillow decodes without the interpreter's lock. A loader's worker process has one thread."""
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return list(pool.map(self.__getitem__, indices))
+def input_batches(images: ImageSet, preprocessing: Preprocessing, config: TrainerConfig) -> Iterator[Tensor]:
+    """The images as a model takes them, on its device. A set with a transform of its own is resized by that."""
+    if not images.transform:
+        images = images.with_transform(preprocessing.resized, keep=False)
+    # Large images come in smaller batches, which take no more memory.
+    size = max(1, min(config.batch_size, config.batch_size * _USUAL_SIZE**2 // preprocessing.size**2))
+    rows, device = list(batched(range(len(images)), size, strict=False)), find_device(config)
+    for pixels in batch_loader(images.pixels, rows, loader_workers(images, config), device.type == "cuda"):
+        # Bytes travel to the device four times faster than floats.
+        yield preprocessing.normalised(pixels.to(device, non_blocking=True) / 255)
 
 
 @torch.no_grad()
-def embed(
-    backbone: nn.Module,
+def outputs_of(
+    network: nn.Module,
     batches: Iterable[Tensor],
     count: int,
     config: TrainerConfig,
     description: str,
     bar: Bar | None = None,
-    layout: torch.memory_format = torch.channels_last,
 ) -> Tensor:
-    """Features (count, width) on the CPU. The backbone is left where it was, in evaluation mode."""
-    home, device = next(backbone.parameters(), torch.empty(0)).device, find_device(config)
-    backbone.eval().to(device, memory_format=layout)  # type: ignore[call-overload]
-    parts = []
+    """Its outputs for `count` inputs, (count, width) on the CPU. It is left where it was, in evaluation mode."""
+    home, device = next(network.parameters(), torch.empty(0)).device, find_device(config)
+    network.eval().to(device)
+    low_precision, parts = torch.float16 if config.precision == "16" else torch.bfloat16, []
     with progress(description, count, "image") if bar is None else nullcontext(bar) as shown:
         for images in batches:
-            with torch.autocast(device.type, torch.bfloat16, enabled=config.precision == "bf16"):
-                parts.append(backbone(images.to(device, non_blocking=True, memory_format=layout)).float())
+            with torch.autocast(device.type, low_precision, enabled=config.precision != "32"):
+                parts.append(network(images.to(device, non_blocking=True)).float())
             shown.update(len(images))
-    backbone.to(home)
+    network.to(home)
     # Only now, so that a GPU never waits for the next batch.
-    features = torch.cat(parts).cpu()
-    if not features.isfinite().all():
+    outputs = torch.cat(parts).cpu()
+    if not outputs.isfinite().all():
         raise InputError(
             f"{description}: the model gives NaN or infinite features; if it was trained here, lower the learning_rate"
         )
-    return features
-
-
-def _batch_size(config: TrainerConfig, preprocessing: Preprocessing) -> int:
-    """Large images come in smaller batches, which take no more memory."""
-    return max(1, min(config.batch_size, config.batch_size * _USUAL_SIZE**2 // preprocessing.size**2))
-
-
-def _normalised(batches: Iterable[Tensor], preprocessing: Preprocessing, config: TrainerConfig) -> Iterator[Tensor]:
-    """On the model's device, to which bytes travel four times faster than floats."""
-    device = find_device(config)
-    return (preprocessing.normalised(pixels.to(device, non_blocking=True) / 255) for pixels in batches)
-
-
-def image_batches(images: LabelledImages, size: int) -> Iterator[Tensor]:
-    return (images.pixels[rows] for rows in torch.arange(len(images)).split(size))
-
-
-def embed_images(
-    backbone: nn.Module, preprocessing: Preprocessing, images: LabelledImages, config: TrainerConfig, description: str
-) -> Tensor:
-    batches = _normalised(image_batches(images, _batch_size(config, preprocessing)), preprocessing, config)
-    return embed(backbone, batches, len(images), config, description)
-
-
-def extract_features(
-    backbone: Backbone, samples: Sequence[Sample], config: TrainerConfig, description: str, bar: Bar | None = None
-) -> Tensor:
-    batches = BatchSampler(range(len(samples)), _batch_size(config, backbone.preprocessing), drop_last=False)
-    loader = image_loader(_Images(samples, backbone.preprocessing), batches, config)
-    inputs = _normalised(loader, backbone.preprocessing, config)
-    return embed(backbone.module, inputs, len(samples), config, description, bar, backbone.layout)
+    return outputs

@@ -1,13 +1,11 @@
 """How an image becomes a model's input. It travels with the weights."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from timm.data import create_transform
 from torch import Tensor
 from torchvision.transforms import functional
@@ -37,6 +35,7 @@ class Preprocessing:
         )
 
     def __call__(self, image: Image.Image) -> Tensor:
+        """A model's input, (3, size, size)."""
         return functional.normalize(self.resized(image) / 255, self.mean, self.std, inplace=True)
 
     def resized(self, image: Image.Image) -> Tensor:
@@ -51,15 +50,3 @@ class Preprocessing:
         )
         return (images - mean).div_(std).contiguous(memory_format=torch.channels_last)
 
-    def augmented(self, image: Image.Image, smallest_crop: float, flip: bool, seed: int) -> Tensor:
-        """A random crop of at least `smallest_crop` of the area, mirrored half the time if `flip`."""
-        rng = np.random.default_rng(seed)
-        area, aspect = rng.uniform(smallest_crop, 1), math.exp(rng.uniform(-1, 1) * math.log(4 / 3))
-        shares = min(math.sqrt(area * aspect), 1), min(math.sqrt(area / aspect), 1)
-        left, top = (rng.uniform(0, 1 - share) for share in shares)
-        right, bottom = min(left + shares[0], 1), min(top + shares[1], 1)
-        box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
-        image = image.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
-        if flip and rng.random() < 0.5:
-            image = ImageOps.mirror(image)
-        return functional.normalize(functional.to_tensor(image), self.mean, self.std, inplace=True)

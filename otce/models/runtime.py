@@ -1,21 +1,20 @@
-"""Where models run, and how images reach them."""
+"""Where models run, and the random numbers that they get."""
 
 import os
-import signal
-import sys
-from collections.abc import Iterable, Iterator
+import random
+from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Thread
-from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
 
+from otce.data.dataset import ImageSet
 from otce.errors import InputError
 from otce.schema.trainer import TrainerConfig
 
 
 def find_device(config: TrainerConfig) -> torch.device:
+    """The kind of device that `trainer.accelerator` stands for here. It raises if there are too few."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     kind = (
         next(name for name, present in available.items() if present)
@@ -30,40 +29,33 @@ def find_device(config: TrainerConfig) -> torch.device:
     return torch.device(kind)
 
 
+def loader_workers(images: ImageSet, config: TrainerConfig) -> int:
+    """The processes that should decode these images: none if each is decoded only once, and then kept."""
+    if config.workers is not None:
+        workers = config.workers
+    else:
+        # On a CPU the model itself needs every core.
+        workers = 0 if find_device(config).type == "cpu" else min(8, (os.process_cpu_count() or 1) - 1)
+    return 0 if not workers or images.stays_in_memory else workers
+
+
+def seed_generators(seed: int) -> None:
+    """Seeds the global generators of torch, NumPy and Python, for new weights, dropout and users' code."""
+    torch.default_generator.manual_seed(seed)
+    if torch.accelerator.is_available():
+        torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
 @contextmanager
 def seeded(seed: int, config: TrainerConfig) -> Iterator[None]:
-    """Seeds new weights and dropout, and then gives the caller's generators back."""
-    with torch.random.fork_rng(devices=[0] if find_device(config).type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
-
-
-def _obey_only_the_parent(_worker: int) -> None:
-    """Slurm signals every process of a job, and a worker's death would fail the job before it is requeued."""
-
-    def wait() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-            pass
-        os._exit(0)
-
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2})
-    Thread(target=wait, daemon=True).start()
-
-
-def image_loader(images: Dataset[Any], batches: Iterable[list[Any]], config: TrainerConfig) -> DataLoader[Any]:
-    device, workers = find_device(config), config.workers
-    if workers is None:
-        # On a CPU the model itself needs every core.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-        workers = 0 if device.type == "cpu" else min(8, cores - 1)
-    # With a generator of its own, the loader leaves torch's global one, and so dropout, alone.
-    return DataLoader(
-        images,
-        batch_sampler=batches,
-        num_workers=workers,
-        # Within a joblib worker, the default way to start a process fails.
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
-        worker_init_fn=_obey_only_the_parent if sys.platform == "linux" else None,
-        pin_memory=device.type == "cuda",
-        generator=torch.Generator(),
-    )
+    """Seeds the global generators, and then gives the caller's back."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[0] if find_device(config).type == "cuda" else []):
+            seed_generators(seed)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

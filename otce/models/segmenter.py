@@ -8,6 +8,7 @@ FEATURE_WIDTH = 32
 
 
 def enlarged(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Maps (n, channels, h, w), interpolated to `size`."""
     return interpolate(maps, size, mode="bilinear")
 
 
@@ -30,8 +31,10 @@ class Segmenter(nn.Module):
         self.head = nn.Conv2d(FEATURE_WIDTH, classes, 1)
 
     def features(self, frames: Tensor) -> Tensor:
+        """The input of the last layer, (n, 32, height / 4, width / 4)."""
         fine = self.fine((2 * frames - 1).contiguous(memory_format=torch.channels_last))
         return self.merge(fine + enlarged(self.narrow(self.coarse(fine)), fine.shape[2:]))
 
     def forward(self, frames: Tensor) -> Tensor:
+        """The logits, (n, classes, height / 4, width / 4)."""
         return self.head(self.features(frames))

@@ -13,8 +13,10 @@ def serialised(tensors: dict[str, Tensor]) -> bytes:
 
 
 def tensors_digest(tensors: dict[str, Tensor]) -> str:
+    """A digest of the tensors' names and values."""
     return hashlib.sha256(serialised(tensors)).hexdigest()[:32]
 
 
 def weights_digest(module: nn.Module) -> str:
+    """A digest of the module's parameters and buffers."""
     return tensors_digest(module.state_dict())

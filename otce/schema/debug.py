@@ -21,7 +21,7 @@ def image_limit(config: CommandConfig) -> int | None:
 def cut_down[C: CommandConfig](config: C, cache_dir: str) -> C:
     """A copy that runs every stage briefly, with a scratch `cache_dir`."""
     small = copy.deepcopy(config)
-    small.cache_dir = cache_dir
+    small.name, small.cache_dir = f"{config.name}-debug", cache_dir
     for name, value in (("max_epochs", 1), ("limit_train_batches", 2), ("limit_val_batches", 2)):
         setattr(small.trainer, name, small.trainer.arguments.get(name, value))
     if isinstance(small, EvaluateConfig):

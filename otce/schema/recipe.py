@@ -124,3 +124,8 @@ class RecipeConfig:
     def uses_transport(self) -> bool:
         """Whether any part solves a transport problem."""
         return self.stage.runs or self.entropy_weight > 0 or self.head.coupled
+
+    @property
+    def may_use_source(self) -> bool:
+        """Whether it can read the source's data, as a user's module or loss may."""
+        return self.uses_transport or bool(self.module or self.finetune.loss)

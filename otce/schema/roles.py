@@ -14,7 +14,10 @@ INPUT_PATHS = (
 OUTPUT_PATHS = ("output_dir", "cache_dir", "loggers", "trainer.logger", "trainer.default_root_dir")
 PATHS = INPUT_PATHS + OUTPUT_PATHS
 # Free text, which a command line may give in a form that Hydra's grammar rejects.
-TEXT = (*PATHS, "data.url", "fusion.target", "source_domain", "logger.project", "logger.entity", "logger.group")
+TEXT = (
+    *(*INPUT_PATHS, "output_dir", "cache_dir", "trainer.default_root_dir"),
+    *("data.url", "fusion.target", "source_domain", "logger.project", "logger.entity", "logger.group"),
+)
 # They change where and how fast a run goes, and not what it finds.
 INCIDENTAL = (
     *(*OUTPUT_PATHS, "logger", "recompute"),

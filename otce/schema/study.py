@@ -69,7 +69,6 @@ class DataConfig:
         require_at_least("data.rendered_images_per_class", self.rendered_images_per_class, 2)
         require(0 < self.test_fraction < 1, "data.test_fraction", "between 0 and 1", self.test_fraction)
         require(not (self.rendered and self.root), "data.root", "unset for rendered data (add data=folder)", self.root)
-        require(not (self.rendered and self.datasets), "data.datasets", "empty for rendered data (add data=folder)", "")
         for name in self.datasets:
             require("/" not in name and not name.startswith("."), "a data set's name", "usable for a folder", name)
         require(bool(self.archives) or not self.download, "data.download", f"false for {self.title}", self.download)
@@ -196,7 +195,8 @@ class StudyConfig(TrainingConfig):
         require_shard(self.shard, self.shards, self.tasks.count)
         whole = self.only_pretrain or self.segmentation or "fusion" in self.analyses
         require(self.shards == 1 or not whole, "shards", "1 for fusion, segmentation and a single source", self.shards)
-        for name in self.recipes:
+        for name, recipe in self.recipes.items():
+            require_choice(f"recipes.{name}.control", recipe.control or "finetune", ("finetune", *self.recipes))
             require(name not in _GROUND_TRUTHS, "a recipe's name", "neither retrain_head nor finetune here", name)
         require_choice("ground_truth", self.ground_truth, (*_GROUND_TRUTHS, *self.recipes))
         with inside("finetune"):

@@ -72,6 +72,10 @@ class TrainerArguments:
         """Raises for what a fit inside a study cannot do."""
         one_machine = "1, as a fit runs on one machine: spread a study over several with shards"
         require(self.num_nodes in (None, 1), "trainer.num_nodes", one_machine, self.num_nodes)
+        strategy = self.strategy or "auto"
+        spawns = strategy.startswith(("auto", "ddp")) if isinstance(strategy, str) else strategy.get("start_method") == "spawn"
+        expected = "ddp, or a _target_ with start_method=spawn, as others would run the whole command in each rank"
+        require(spawns, "trainer.strategy", expected, strategy)
         shared = self.use_distributed_sampler
         require(not shared, "trainer.use_distributed_sampler", "false, as the devices share each batch", shared)
 

@@ -99,7 +99,7 @@ def _in_finetuning(config: FinetuneConfig) -> _Unread:
             if not (settings := getattr(recipe, phase)).runs:
                 unread = {one.name for one in fields(settings)} - {"steps", "epochs", *read}
                 yield [f"{prefix}.{phase}.{key}" for key in unread], f"{prefix}.{phase}.steps is 0"
-        if not (recipe.uses_transport or recipe.module or recipe.finetune.loss):
+        if not recipe.may_use_source:
             yield [f"{prefix}.transport"], f"the recipe {name} has no stage, entropy_weight or coupled head"
     if not config.is_benchmark:
         yield (

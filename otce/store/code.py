@@ -28,7 +28,7 @@ INERT = (
         f"otce.store.{name}"
         for name in ("cache", "code", "files", "identity", "ledger", "output", "reads", "records", "sharing", "stage")
     ),
-    *("otce.schema.checks", "otce.errors", "otce.progress", "otce.studies.timing"),
+    *("otce.schema.checks", "otce.errors", "otce.progress", "otce.studies.timing", "otce.training.logs"),
 )
 # What a user's code gets through these cannot be seen in the code.
 _UNSEEN = (eval, exec, globals, input, __import__, import_module, os.environ, os.getenv, sys.modules)
@@ -47,6 +47,7 @@ class Code:
 
     @cached_property
     def key(self) -> str:
+        """A digest of all the parts."""
         return digest(self.parts)
 
     def __hash__(self) -> int:
@@ -81,10 +82,10 @@ def _home(value: Any) -> tuple[str, Any] | None:
     module, qualified = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(qualified, str):
         return None
-    owner = found = sys.modules.get(module)
+    owner = member = sys.modules.get(module)
     for name in qualified.split("."):
-        owner, found = found, getattr(found, name, None)
-    return (module, owner) if found is value else None
+        owner, member = member, getattr(member, name, None)
+    return (module, owner) if member is value else None
 
 
 class _Walk:
@@ -185,9 +186,9 @@ class _Walk:
             for attribute in attributes:
                 if not isinstance(value, ModuleType):
                     break
-                found = resolved(vars(value).get(attribute))
-                if not is_library(value.__name__) or _is_unseen(found):
-                    value = value if found is None else found
+                member = resolved(vars(value).get(attribute))
+                if not is_library(value.__name__) or _is_unseen(member):
+                    value = value if member is None else member
                 else:
                     break
             if _is_unseen(value):

@@ -4,12 +4,13 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from otce.store.code import Code
-from otce.store.files import replacing, versions
+from otce.store.files import remove, replacing, versions
 from otce.store.keys import digest, file_digest
 from otce.store.ledger import NEW, Ledger
 from otce.store.reads import file_read_by
@@ -57,6 +58,7 @@ class Stage:
         return record["value"] if record and self._is_current(record["written"]) else None
 
     def write(self, inputs: Any, value: Any) -> None:
+        """Stores a JSON value for these inputs, unless the code cannot be keyed."""
         if not self.unkeyable:
             self._record_code()
             # Those of other code stay, for when an edit is undone.
@@ -72,6 +74,7 @@ class Stage:
         return value
 
     def why_not_read(self, inputs: Any) -> str:
+        """In words, why `read` gives nothing."""
         records = read_checked(path := self._record(inputs))
         if records is None and path.exists():
             return _DAMAGED
@@ -92,6 +95,22 @@ class Stage:
                     return self._built(path, build, None)
         self.ledger.reuse(self.name)
         return entry
+
+    @contextmanager
+    def checkpoints(self, inputs: Any) -> Iterator[Path | None]:
+        """A folder for unfinished work on an entry, which is removed once that work ends without an error."""
+        if self.unkeyable:
+            yield None
+            return
+        folder = self.root / "checkpoints" / digest(self.name, self.code.key, inputs)
+        with locked(folder.with_suffix(".lock"), "doing the same training"):
+            try:
+                yield folder
+            finally:
+                # What the work turned out to read may have changed by the next attempt.
+                if self.unkeyable:
+                    remove(folder)
+            remove(folder)
 
     def shard(self, inputs: Any, shard: Any, build: Callable[[Path], None], name: str) -> Entry:
         """As `folder`, for one of several that together hold the result. `shard` says which part it holds."""
@@ -120,7 +139,7 @@ class Stage:
         """`written` says when each code that has a result for the inputs stored it."""
         if self.unkeyable:
             return f"never cached, because {self.unkeyable}"
-        if written.get(self.code.key, math.inf) < self.written_after:
+        if 0 <= written.get(self.code.key, math.inf) < self.written_after:
             return "recompute asks for it"
         if not written or self.code.key in written:
             return NEW
@@ -151,7 +170,8 @@ class Stage:
             build(scratch)
             for made in sorted(scratch.rglob("*")):
                 share(made)
-            entry = Entry(path, _checksums(scratch), shard, time.time())
+            # The work may have shown that it cannot be keyed, and then counts as too old for any later run.
+            entry = Entry(path, _checksums(scratch), shard, -1 if self.unkeyable else time.time())
             stamp = {"checksums": entry.checksums, "shard": shard, "written": entry.written, "versions": versions()}
             write_checked(scratch / STAMP, stamp)
         return entry

@@ -1,18 +1,21 @@
-"""Looks at a backbone's features at each moment of a transfer. Nothing here feeds back into training."""
+"""Measures a backbone's features before and after training. Nothing here feeds back into it."""
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from otce.data.labelled import LabelledImages
+from otce.data.dataset import ImageSet
 from otce.errors import OTCEError
 from otce.metrics.differences import f_otce
 from otce.metrics.moments import class_means
-from otce.training.transfer import Transfer
+from otce.models.features import embed
+from otce.models.model import Model
+from otce.schema.solver import SolverConfig
+from otce.schema.trainer import TrainerConfig
 
 log = logging.getLogger(__name__)
 
@@ -24,37 +27,42 @@ _MOST_DRAWN_POINTS = 400
 
 
 @dataclass(frozen=True)
-class Observer:
-    source_images: LabelledImages | None  # without them, the source's saved features stand in
-    train: LabelledImages
-    held_out: LabelledImages
-    pictured: bool
+class FeatureDiagnostics:
+    """How well a backbone separates the target's classes, and matches them with the source's."""
 
-    def look(self, transfer: Transfer) -> dict[str, Any]:
+    source: Model
+    source_images: ImageSet | None  # without them, the source's saved features stand in
+    train: ImageSet
+    held_out: ImageSet
+    solver: SolverConfig
+    trainer: TrainerConfig
+    pictured: bool = True
+
+    def of(self, model: Model) -> dict[str, Any]:
         """The `MEASURES`, and under "picture" the points to draw. A source without data gives no scores.
 
-        A look that fails is empty, because a diagnostic must not cost a trained model.
+        It is empty if it fails, because a diagnostic must not cost a trained model.
         """
         try:
-            return self._look(transfer)
+            return self._measured(model)
         except (OTCEError, RuntimeError, MemoryError) as error:
-            log.warning("The features of %s could not be looked at, which changes no result: %s", transfer.name, error)
+            log.warning("The features of %s could not be looked at, which changes no result: %s", model.architecture, error)
             return {}
 
-    def _look(self, transfer: Transfer) -> dict[str, Any]:
-        train, held_out = transfer.features(self.train), transfer.features(self.held_out)
-        zs, ys = transfer.source.features, transfer.source.labels
+    def _measured(self, model: Model) -> dict[str, Any]:
+        train, held_out = (embed(model, images, self.trainer, "diagnostics") for images in (self.train, self.held_out))
+        zs, ys = self.source.features, self.source.labels
         if self.source_images:
-            zs, ys = transfer.features(self.source_images), self.source_images.labels
+            zs, ys = embed(model, self.source_images, self.trainer, "diagnostics"), self.source_images.labels
         nearest = torch.cdist(held_out, class_means(train, self.train.labels)).argmin(1)
         right = self.train.labels.unique()[nearest] == self.held_out.labels
-        found: dict[str, Any] = {"class_mean_accuracy": float(right.double().mean())}
+        measures: dict[str, Any] = {"class_mean_accuracy": float(right.double().mean())}
         if len(ys):
-            found["training_score"] = float(f_otce(zs, ys, train, self.train.labels))
-            found["held_out_score"] = float(f_otce(zs, ys, held_out, self.held_out.labels))
+            measures["training_score"] = float(f_otce(zs, ys, train, self.train.labels, **asdict(self.solver)))
+            measures["held_out_score"] = float(f_otce(zs, ys, held_out, self.held_out.labels, **asdict(self.solver)))
         if self.pictured:
-            found["picture"] = self._picture(train, held_out)
-        return found
+            measures["picture"] = self._picture(train, held_out)
+        return measures
 
     def _picture(self, train: Tensor, held_out: Tensor) -> dict[str, Any]:
         drawn = self.train.labels.unique()[:MOST_DRAWN_CLASSES]

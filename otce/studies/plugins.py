@@ -1,10 +1,10 @@
 """Loads the metrics that a config names, and calls them safely."""
 
+from otce.components import imported
 import copy
 import inspect
 import math
 import os
-import pkgutil
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
@@ -20,6 +20,8 @@ from otce.store.stage import Stage
 
 @dataclass(frozen=True)
 class Metric:
+    """A scoring function, with the name of its column and the code that its scores are keyed by."""
+
     name: str
     function: MetricFunction
     code: Code
@@ -29,18 +31,15 @@ class Metric:
         """Whether its time is that of the transport problem, which a study solves once for all metrics."""
         return self.function is f_otce
 
-    def stage(self, store: Cache, transport: Stage, *roots: Any) -> Stage:
+    def stage(self, store: Cache, transport: Stage | None, *roots: Any) -> Stage:
         """Where its scores are cached. `roots` make its inputs, as `transport` does for one that needs source data."""
-        stage = store.stage("scores", self.code, *roots, *[transport.code] * needs_source_data(self.function))
+        solving = [transport.code] if transport and needs_source_data(self.function) else []
+        stage = store.stage("scores", self.code, *roots, *solving)
         stage.watched = self.code
         return stage
 
-    def score(self, inputs: MetricInputs, where: str) -> float:
-        if (value := self.score_if_defined(inputs, where)) is None:
-            raise InputError(f"metric {self.name} gave None on {where}: a study needs a score for every transfer")
-        return value
-
-    def score_if_defined(self, inputs: MetricInputs, where: str) -> float | None:
+    def score(self, inputs: MetricInputs, where: str, required: bool = True) -> float | None:
+        """A finite score, or None if the metric gives that and is not `required`. `where` is for errors."""
         if not needs_source_data(self.function):
             inputs = replace(inputs, source_features=None, source_labels=None, differences=None)
         try:
@@ -55,12 +54,15 @@ class Metric:
             raise InputError(
                 f"metric {self.name} failed on {where}: {type(error).__name__}: {error} ({place})"
             ) from error
+        if value is None and required:
+            raise InputError(f"metric {self.name} gave None on {where}: a study needs a score for every transfer")
         if value is not None and not math.isfinite(value):
             raise InputError(f"metric {self.name} gave {value} on {where}: a score must be finite")
         return value
 
 
 def load_metrics(paths: dict[str, str | None]) -> list[Metric]:
+    """The metrics that the settings name, without those that are null."""
     # A sweep's jobs may share a process, where what a metric remembers from one job must not rename it for the next.
     load = _load_once if SWEEP_START in os.environ else _load
     return [load(name, path) for name, path in paths.items() if path is not None]
@@ -68,11 +70,9 @@ def load_metrics(paths: dict[str, str | None]) -> list[Metric]:
 
 def _load(name: str, path: str) -> Metric:
     try:
-        function = pkgutil.resolve_name(path)
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(f"metrics.{name}: cannot import {path!r} as module.function: {error}") from error
-    if not callable(function):
-        raise InputError(f"metrics.{name}: {path} is not a function")
+        function = imported(path)
+    except InputError as error:
+        raise InputError(f"metrics.{name}: {error}") from error
     return Metric(name, function, code_of(function, name=f"the metric {name}"))
 
 

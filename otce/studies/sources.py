@@ -1,94 +1,58 @@
-"""The sources of a study, pretrained once and then read from the cache."""
+"""Sources that are pretrained once, and then read from the cache."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
-from otce.data.domains import Domain
-from otce.data.readers.names import plain
-from otce.data.samples import ClassSamples, content, flatten
-from otce.models.backbones import build_backbone
-from otce.models.feature_cache import Embedded, cached_features, feature_code
-from otce.models.source import Source, load_source
-from otce.models.weights import tensors_digest, weights_digest
+from otce.data.dataset import ImageSet
+from otce.models.feature_cache import FeatureCache
+from otce.models.loading import load_model, load_source
+from otce.models.model import Model
+from otce.models.networks import is_built_in
+from otce.models.preprocessing import Preprocessing
 from otce.schema.phase import PretrainConfig
-from otce.schema.study import BackboneConfig, StudyConfig
+from otce.schema.study import BackboneConfig
 from otce.store.cache import Cache
-from otce.store.files import remove
-from otce.store.keys import derive_seed
-from otce.store.stage import Stage
-from otce.studies.timing import Stopwatch
+from otce.store.code import code_of
+from otce.store.identity import without_paths
+from otce.store.keys import digest
 from otce.training.fit import Fitter
-from otce.training.pretrain import pretrain_source
+from otce.training.pretrain import pretrain
 
 
-def starting_point(config: BackboneConfig) -> tuple[str, int]:
-    """A digest of the weights that pretraining starts from, and the size of the images."""
-    backbone = build_backbone(config)
-    return weights_digest(backbone.module) if config.pretrained else "seeded", backbone.preprocessing.size
+class Pretrainer:
+    """Trains sources from one starting model, which `key` and `code` stand for."""
+
+    def __init__(self, backbone: BackboneConfig, seed: int, preprocessing: Preprocessing | None = None) -> None:
+        self.backbone = backbone
+        self.start = load_model(backbone.candidate, None, backbone.pretrained, seed)
+        self.start.preprocessing = preprocessing or self.start.preprocessing
+        # Random weights may round differently on another processor, and a sweep's jobs must agree on the key.
+        is_random = is_built_in(backbone.name) and not (backbone.pretrained or backbone.weights)
+        origin = [backbone.name, self.start.preprocessing, seed] if is_random else self.start.key()
+        self.key, self.code = digest(origin, sorted(self.start.seen)), code_of(load_model, self.start.code())
+
+    def source(
+        self, name: str, images: ImageSet, config: PretrainConfig, seed: int, cache: Cache, fitter: Fitter
+    ) -> tuple[Model, Path]:
+        """The source of these images, and its folder in the cache."""
+        stage = fitter.stage(cache, "sources", config, Pretrainer.source, self.code)
+        inputs = [images.key, images.classes, self.key, config, seed, fitter.key]
+
+        def save(folder: Path) -> None:
+            with fitter.resuming(stage, inputs) as resuming:
+                model = pretrain(self.start, images, config, seed, resuming, name)
+                settings = without_paths({"backbone": asdict(self.backbone), "pretrain": asdict(config)})
+                model.provenance = {"domain": name, "images": len(images), "seed": seed, **settings}
+                model.save(folder)
+
+        folder = stage.folder(inputs, save, f"the source {name}").path
+        return load_source(folder, self.start.architecture), folder
 
 
-@dataclass(frozen=True)
-class CachedSource:
-    """A trained source, with the keys by which the work that is done with it is cached."""
-
-    name: str
-    model: Source
-    folder: Path
-    model_key: str
-    sample_key: str
-    features: Stage
-    cache: Cache
-    fitter: Fitter
-    stopwatch: Stopwatch
-
-    def embed(self, images: ClassSamples, target: str) -> Embedded:
-        samples, description = flatten(images)[0], f"embed {target} with {self.name}"
-        with self.stopwatch.stage("features"):
-            return cached_features(
-                self.model.extractor, self.model_key, samples, self.fitter.config, self.features, description
-            )
-
-    @torch.no_grad()
-    def probabilities(self, features: Tensor) -> Tensor:
-        return self.model.head(features).softmax(1)
-
-    def accuracy_on(self, domain: Domain) -> float:
-        predicted = self.probabilities(self.embed(domain.test, domain.name).features).argmax(1)
-        return float((predicted == torch.tensor(flatten(domain.test)[1])).double().mean())
-
-
-def cached_source(
-    domain: Domain, initial_weights: str, config: StudyConfig, cache: Cache, fitter: Fitter, stopwatch: Stopwatch
-) -> CachedSource:
-    """The source trained on all of `domain`'s training images."""
-    seed = derive_seed(config.seed, "pretrain", plain(domain.name))
-    inputs = [content(domain.train), domain.classes, config.backbone, initial_weights, config.pretrain, seed]
-    # Several devices train other weights than one does.
-    inputs.append(fitter.config.devices)
-    build = partial(_save_pretrained, domain.train, config.backbone, config.pretrain, seed, fitter, domain.name)
-    with stopwatch.stage("pretraining"):
-        entry = cache.stage("sources", _save_pretrained).folder(inputs, build, f"the source {domain.name}")
-    model = load_source(entry.path)
-    # Later work is keyed by the weights themselves, which another device would train differently.
-    keys = model.key, tensors_digest({"features": model.features, "labels": model.labels})
-    features = cache.stage("features", feature_code(model.extractor))
-    return CachedSource(domain.name, model, entry.path, *keys, features, cache, fitter, stopwatch)
-
-
-def _save_pretrained(
-    images: ClassSamples,
-    backbone: BackboneConfig,
-    config: PretrainConfig,
-    seed: int,
-    fitter: Fitter,
-    name: str,
-    folder: Path,
-) -> None:
-    # Beside the scratch folder, so that they outlast a killed run.
-    checkpoints = folder.with_suffix(".checkpoints")
-    pretrain_source(images, backbone, config, seed, fitter, name, checkpoints).save(folder)
-    remove(checkpoints)
+@torch.no_grad()
+def head_accuracy(features: FeatureCache, images: ImageSet, name: str) -> float:
+    """Of a source's own head."""
+    logits = features.model.head(features.embed(images, f"test {name}").features)
+    return float((logits.argmax(1) == images.labels).double().mean())

@@ -21,6 +21,8 @@ from otce.studies.segmentation.study import analyse_segmentation
 
 
 class Kind(NamedTuple):
+    """How the measurements of one workflow become its exports."""
+
     schema: type
     exports: tuple[str, ...]  # the table of rows comes first
     table: Callable[[Part], pd.DataFrame]
@@ -42,6 +44,7 @@ KINDS = {
 
 
 def export_rows(part: Part, folder: Path) -> pd.DataFrame:
+    """Writes the table of all measured rows, and returns it."""
     kind = KINDS[part.kind]
     write_text(folder / kind.exports[0], as_csv(table := kind.table(part)))
     return table
@@ -60,8 +63,8 @@ def export_part(config: Any, part: Part, source_folders: dict[str, Path], folder
     return {}
 
 
-def print_tables(config: StudyConfig | FinetuneConfig, tables: dict[str, Rows], folder: Path) -> None:
-    for caption, rows in tables.items():
-        print(f"\n{config.data.title}: {caption}\n{as_text(rows)}")
-    if config.shards > 1:
-        print(f"Shard {config.shard} of {config.shards} is in {folder}. evaluate.py runs=... merges the shards.")
+def printed_tables(config: StudyConfig | FinetuneConfig, tables: dict[str, Rows], folder: Path) -> list[str]:
+    """The tables as text, ending with the first, which is the main one."""
+    texts = [f"\n{config.data.title}: {caption}\n{as_text(rows)}" for caption, rows in reversed(tables.items())]
+    shard = f"Shard {config.shard} of {config.shards} is in {folder}. evaluate.py runs=... merges the shards."
+    return [shard] * (config.shards > 1) + texts

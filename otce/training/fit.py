@@ -1,139 +1,180 @@
-"""Runs a Lightning module."""
+"""Assembles Lightning's Trainer for each fit of a job, from the user's settings and ours."""
 
 import logging
 import math
-import os
 import signal
-import sys
-import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch.multiprocessing.spawn import ProcessRaisedException
 
+from otce.components import build, component_code, instantiated
 from otce.errors import InputError
-from otce.models.runtime import find_device
-from otce.schema.trainer import TrainerConfig
+from otce.models.runtime import find_device, seeded
+from otce.schema.components import TARGET
+from otce.schema.phase import PhaseConfig
+from otce.schema.trainer import COSMETIC_ARGUMENTS, TrainerConfig
+from otce.store.cache import Cache
 from otce.store.files import read_json
-from otce.training.checkpoint import Checkpoint
-from otce.training.monitor import Curve, Monitor, log_point
-from otce.training.ranks import SameCode, SharedBatchNorm
+from otce.store.keys import digest
+from otce.store.stage import Stage
+from otce.training.callbacks import History, KeepBestWeights, KeepSignalHandler, Point, ResumeCheckpoint, SeedEachEpoch
+from otce.training.data_modules import StepDataModule
+from otce.training.logs import Logs
+from otce.training.ranks import SameCode, SendBack, SharedBatchNorm, spawning
 
-_CURVE_POINTS = 20
+_PRECISIONS = frozendict({"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"})
+# Lightning refuses a callback of these kinds unless its switch is on, and adds one of its own if it is.
+_SWITCHES = frozendict(enable_checkpointing=Checkpoint, enable_model_summary=ModelSummary, enable_progress_bar=ProgressBar)
+_VALIDATION_SHARE = 0.1
+
+
+class Fit(NamedTuple):
+    """What a fit logged: in each epoch, and at each validation."""
+
+    curve: list[Point]
+    checks: list[Point]
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Runs the fits of a job. `callbacks` are the user's, as components; each fit gets new ones."""
+
+    config: TrainerConfig = field(default_factory=TrainerConfig)
+    callbacks: Mapping[str, Any] = field(default_factory=dict)
+    logs: Logs | None = None
+    checkpoints: Path | None = None
+
+    @property
+    def key(self) -> list[Any]:
+        """Its settings that change a fit's weights."""
+        arguments = {name: value for name, value in self.config.arguments.items() if name not in COSMETIC_ARGUMENTS}
+        # In order, as one callback may act on what another did.
+        return [self.config.devices, arguments, list(self.callbacks.values())]
+
+    def stage(self, cache: Cache, name: str, settings: Any, *roots: Any) -> Stage:
+        """Where its results are cached: by the code of `roots`, and of the components in `settings` and in its own."""
+        stage = cache.stage(name, component_code(self.key, settings), *roots)
+        stage.watched = stage.code
+        return stage
+
+    @contextmanager
+    def resuming(self, stage: Stage, inputs: Any) -> Iterator[Fitter]:
+        """A fitter whose fits go on where a stopped attempt at this cache entry left them."""
+        with stage.checkpoints(inputs) as folder:
+            yield replace(self, checkpoints=folder)
+
+    def for_small_fits(self, logged: bool) -> Fitter:
+        """On one device, as starting ranks would take longer than the fit. Only the first of hundreds is `logged`."""
+        return replace(self, config=replace(self.config, devices=1), logs=self.logs if logged else None)
+
+    def validation_share(self, phase: PhaseConfig) -> float:
+        """The share of the training images to hold out: the phase's, or a tenth if anything waits for validation."""
+        if not phase.runs or phase.validation is not None:
+            return phase.runs * (phase.validation or 0.0)
+        schedule = phase.schedule if isinstance(phase.schedule, dict) else {}
+        monitored = schedule.get("monitor", "val_loss" * schedule.get(TARGET, "").endswith("ReduceLROnPlateau"))
+        waits = monitored.startswith("val") or any(map(_needs_validation, self._users_callbacks(phase)))
+        return _VALIDATION_SHARE * waits
+
+    def fit(self, module: LightningModule, data: StepDataModule, phase: PhaseConfig, name: str) -> Fit:
+        """Trains the module for the phase's length. If the data validate, it ends with its best weights."""
+        alone = self.config.devices == 1
+        listener = self.logs.listener if self.logs else None
+        history, best = History(name, data.steps, listener if alone else None), KeepBestWeights()
+        callbacks: list[Callback] = [SeedEachEpoch(data.seed), KeepSignalHandler(self.config.devices)]
+        callbacks += [one for one in self._users_callbacks(phase) if data.validates or not _needs_validation(one)]
+        callbacks += [history, best]
+        start = None
+        if self.checkpoints:
+            callbacks.append(checkpoint := ResumeCheckpoint(self.checkpoints / digest(name)))
+            start = checkpoint.latest()
+        with _quiet_lightning(), closing(history), seeded(data.seed, self.config), ExitStack() as stack:
+            if not alone:
+                sent = Path(stack.enter_context(TemporaryDirectory()), "fit.json")
+                callbacks += [SameCode(module), SendBack(sent, [(history, "curve"), (best, "checks")])]
+            arguments = self._arguments(data, phase, name, callbacks)
+            if start:
+                # Lightning opens the first loader before it knows the checkpoint's epoch.
+                arguments["reload_dataloaders_every_n_epochs"] = 1
+            try:
+                # Lightning leaves the mode as it finds it.
+                Trainer(**arguments).fit(module.train(), datamodule=data, ckpt_path=start, weights_only=True)
+            except SIGTERMException:
+                # Its own exit status is 0, which a scheduler takes for success.
+                raise SystemExit(128 + signal.SIGTERM) from None
+            except MisconfigurationException as error:
+                raise InputError(f"{name}: Lightning refuses the settings: {error}") from error
+            except ProcessRaisedException as error:
+                raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
+            fit = Fit(history.curve, best.checks) if alone else Fit(*read_json(sent))
+        for point in fit.curve if listener and not alone else ():
+            listener(name, point)  # type: ignore[misc]
+        module.eval()
+        return fit
+
+    def _users_callbacks(self, phase: PhaseConfig) -> list[Callback]:
+        listed = (self.config.arguments | phase.trainer).get("callbacks")
+        callbacks = list(map(build, [*(dict(self.callbacks) | phase.callbacks).values(), *_as_list(listed)]))
+        if others := [type(one).__name__ for one in callbacks if not isinstance(one, Callback)]:
+            raise InputError(f"a callback must be a lightning.Callback, and {others[0]} is not")
+        return callbacks
+
+    def _arguments(self, data: StepDataModule, phase: PhaseConfig, name: str, callbacks: list[Callback]) -> dict[str, Any]:
+        """The Trainer's: ours, under the run's, under the phase's."""
+        given = instantiated({key: one for key, one in (self.config.arguments | phase.trainer).items() if key != "callbacks"})
+        device, devices, ours = find_device(self.config).type, self.config.devices, dict[str, Any]()
+        if "max_epochs" not in given:
+            ours["max_epochs"] = -1 if "max_steps" in given else math.ceil(data.steps / data.epoch_length)
+            ours["max_steps"] = data.steps
+        # The sanity check is the validation of the first weights.
+        ours["num_sanity_val_steps"] = -1 if data.validates else 0
+        ours["default_root_dir"] = self.logs.folder if self.logs else None
+        fixed = {"accelerator": device, "devices": devices, "precision": _PRECISIONS[self.config.precision]}
+        for switch, kind in _SWITCHES.items():
+            fixed[switch] = any(isinstance(one, kind) for one in callbacks) or given.get(switch, False)
+        # Named, or Lightning would take a Slurm allocation for a distributed run.
+        plugins = [LightningEnvironment(), *_as_list(given.get("plugins"))]
+        if given.pop("sync_batchnorm", True) and devices > 1 and device == "cuda":
+            plugins.append(SharedBatchNorm())
+        loggers = [one for one in _as_list(given.get("logger")) if one is not True]
+        loggers = [*self.logs.loggers(name), *loggers] if self.logs and given.get("logger") is not False else []
+        # Callbacks such as LearningRateMonitor refuse to run without a logger.
+        fixed |= {"logger": loggers or DummyLogger(), "plugins": plugins, "callbacks": callbacks}  # type: ignore[dict-item]
+        fixed |= {"strategy": "auto" if devices == 1 else spawning(given.get("strategy"))}
+        return ours | given | fixed | {"use_distributed_sampler": False}
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list) else [value] if value else []
+
+
+def _needs_validation(callback: Callback) -> bool:
+    return str(getattr(callback, "monitor", "")).startswith("val")
 
 
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """A study makes dozens of fits, and Lightning would repeat its banner and hints for each."""
-    log = logging.getLogger("lightning.pytorch")
-    level = log.level
-    log.setLevel(logging.WARNING)
+    banners = [logging.getLogger(f"lightning.{package}.utilities.rank_zero") for package in ("pytorch", "fabric")]
+    banners.append(logging.getLogger("lightning.pytorch.accelerators"))
+    levels = [log.level for log in banners]
+    for log in banners:
+        log.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning")
             yield
     finally:
-        log.setLevel(level)
-
-
-class _HandlerKept(Callback):
-    """Lightning ends a fit at SIGTERM. A launcher that handles it must see the job live on, in order to requeue it."""
-
-    def __init__(self, devices: int) -> None:
-        own = signal.getsignal(signal.SIGTERM)
-        is_handled = own not in (None, signal.SIG_DFL) and threading.current_thread() is threading.main_thread()
-        # The ranks leave the signal to the process that started them.
-        self.handler = (own if devices == 1 else signal.SIG_IGN) if is_handled else None
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.handler is not None:
-            signal.signal(signal.SIGTERM, self.handler)
-
-
-@dataclass(frozen=True)
-class Fitter:
-    config: TrainerConfig
-    logger: Logger | None = None
-
-    @property
-    def _precision(self) -> str:
-        return "bf16-mixed" if self.config.precision == "bf16" else "32-true"
-
-    def fit(self, module: LightningModule, batches: Any, epochs: int, name: str) -> None:
-        """Train on `batches`, which has a length and is read once an epoch, in float32."""
-        self._fit(module, batches, Monitor(name, len(batches), epochs * len(batches)), [], max_epochs=epochs)
-
-    def fit_steps(self, module: LightningModule, batches: Any, name: str, callbacks: Sequence[Callback] = ()) -> Curve:
-        """Train on each of `batches` once."""
-        monitor = Monitor(name, math.ceil(len(batches) / _CURVE_POINTS), len(batches))
-        self._fit(module, batches, monitor, callbacks, max_epochs=1, precision=self._precision)
-        return monitor.curve
-
-    def fit_on_all_devices(
-        self, module: LightningModule, epochs: int, batches: int, name: str, folder: Path | None
-    ) -> None:
-        """The module makes each epoch's loader for its rank. The fit goes on from any checkpoint in `folder`."""
-        checkpoints = [Checkpoint(folder)] if folder else []
-        start = checkpoints[0].latest() if checkpoints else None
-        options: dict[str, Any] = {
-            "max_epochs": epochs,
-            "reload_dataloaders_every_n_epochs": 1,
-            "precision": self._precision,
-        }
-        if self.config.devices == 1:
-            self._fit(module, None, Monitor(name, batches, epochs * batches), checkpoints, start, **options)
-            return
-        # The ranks share one machine, so they need no other network.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-        # Spawned ranks run only the fit, where plain DDP would run the whole command again in each.
-        options |= {"devices": self.config.devices, "strategy": "ddp_spawn", "use_distributed_sampler": False}
-        options["plugins"] = [SharedBatchNorm()] if find_device(self.config).type == "cuda" else []
-        with TemporaryDirectory() as scratch:
-            monitor = Monitor(name, batches, epochs * batches, outbox := Path(scratch, "curve.json"))
-            try:
-                Fitter(self.config)._fit(module, None, monitor, [SameCode(module), *checkpoints], start, **options)
-            except ProcessRaisedException as error:
-                raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
-            for point in read_json(outbox):
-                log_point(self.logger, name, point)
-
-    def _fit(
-        self,
-        module: LightningModule,
-        batches: Any,
-        monitor: Monitor,
-        callbacks: Sequence[Callback],
-        start: Path | None = None,
-        devices: int = 1,
-        plugins: Sequence[Any] = (),
-        **options: Any,
-    ) -> None:
-        with _quiet_lightning(), closing(monitor):
-            trainer = Trainer(
-                accelerator=find_device(self.config).type,
-                # Named, or Lightning would take a Slurm allocation for a distributed run.
-                plugins=[LightningEnvironment(), *plugins],
-                logger=self.logger or False,
-                callbacks=[monitor, *callbacks, _HandlerKept(devices)],
-                enable_checkpointing=False,
-                enable_model_summary=False,
-                enable_progress_bar=False,
-                devices=devices,
-                **options,
-            )
-            try:
-                # Lightning leaves the mode as it finds it.
-                trainer.fit(module.train(), batches, ckpt_path=start)
-            except SIGTERMException:
-                # Its own exit status is 0, which a scheduler takes for success.
-                raise SystemExit(128 + signal.SIGTERM) from None
-        module.eval()
+        for log, level in zip(banners, levels, strict=True):
+            log.setLevel(level)

@@ -1,27 +1,31 @@
-"""Carries a source over to a target's training images by a recipe."""
+"""Carries a source over to a target's training images, by a recipe."""
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from lightning import LightningModule
+from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
+from otce.components import build, parameters_of
 from otce.data.augment import augmented
-from otce.data.labelled import LabelledImages
-from otce.models.backbones import Backbone
-from otce.models.features import embed, embed_images, image_batches
+from otce.data.dataset import ImageSet
+from otce.errors import InputError
+from otce.models.features import embed, input_batches, outputs_of
+from otce.models.model import Model
 from otce.models.runtime import find_device, seeded
-from otce.models.source import Source
+from otce.schema.components import TARGET
 from otce.schema.recipe import RecipeConfig
+from otce.schema.solver import SolverConfig
 from otce.store.keys import derive_seed
-from otce.training.batches import PairedBatches, Side
-from otce.training.fit import Fitter
+from otce.training.data_modules import ImageDataModule, SourceBatches, batch_rows
+from otce.training.fit import Fit, Fitter
 from otce.training.heads.initial import ScaledHead, fitted_head
-from otce.training.modules.finetune import FinetuneModule, OTCEStageModule
-from otce.training.monitor import Curve
-from otce.training.validation import BestOnValidation
+from otce.training.modules.finetune import FinetuneModule
+from otce.training.modules.otce_stage import OTCEStageModule
+from otce.training.pretrain import with_validation
 
 # Past this many, further views of the images no longer move a head.
 _MOST_VIEWS = 2000
@@ -29,91 +33,111 @@ _MOST_VIEWS = 2000
 _VIEWS_AT_ONCE = 64
 
 
-@dataclass
 class Transfer:
-    """Call `run_stage`, then `finetune`. The source itself is never changed."""
+    """One run of a recipe: call `run_stage`, and then `finetune`. They train `model`, a copy of the source.
 
-    source: Source
-    source_images: LabelledImages | None
-    target: LabelledImages
-    recipe: RecipeConfig
-    seed: int
-    fitter: Fitter
-    name: str
-    backbone: nn.Module = field(init=False)
-    curves: dict[str, Curve] = field(default_factory=dict)
-    selection: BestOnValidation | None = None
+    Without `validation` images, some of the target's are held out if a phase asks for them. `fits` has what each
+    phase logged, under "stage" and "finetune".
+    """
 
-    def __post_init__(self) -> None:
-        self.backbone = copy.deepcopy(self.source.backbone)
-
-    def features(self, images: LabelledImages) -> Tensor:
-        return embed_images(self.backbone, self.source.preprocessing, images, self.fitter.config, f"embed {self.name}")
+    def __init__(
+        self,
+        source: Model,
+        target: ImageSet,
+        recipe: RecipeConfig,
+        seed: int,
+        fitter: Fitter,
+        name: str = "target",
+        source_images: ImageSet | None = None,
+        validation: ImageSet | None = None,
+        solver: SolverConfig | None = None,
+    ) -> None:
+        self.source, self.source_images, self.recipe, self.solver = source, source_images, recipe, solver or SolverConfig()
+        self.seed, self.fitter, self.name = seed, fitter, name
+        target = target if target.transform else target.with_transform(source.preprocessing.resized)
+        stage_share, share = map(fitter.validation_share, (recipe.stage, recipe.finetune))
+        self.target, held_out = (target, validation) if validation else with_validation(target, max(stage_share, share), seed)
+        self._stage_validation = held_out if stage_share else None
+        self._validation = held_out if share or validation else None
+        with seeded(derive_seed(seed, "finetune"), fitter.config):
+            self.model = source.for_classes(target.classes)
+        self.fits: dict[str, Fit] = {}
+        self._users_module: LightningModule | None = None
 
     @property
     def largest_marginal_error(self) -> float | None:
-        points = (point for curve in self.curves.values() for point in curve)
+        """Of any transport plan in training."""
+        points = (point for fit in self.fits.values() for point in fit.curve)
         return max((point["marginal_error"] for point in points if "marginal_error" in point), default=None)
 
     def run_stage(self) -> None:
-        stage, seed = self.recipe.stage, derive_seed(self.seed, "stage")
-        if not stage.runs:
-            return
-        source = self._source_side(stage.pairs)
-        steps = stage.length(len(source.labels) / source.batch_size)
-        target = Side(self.target.pixels, self.target.labels, stage.batch_size * stage.pairs)
-        with seeded(seed, self.fitter.config):
-            module = OTCEStageModule(self.backbone, self.source.preprocessing, self.recipe, steps, seed)
-            batches = PairedBatches(target, source, steps, seed)
-            self.curves["stage"] = self.fitter.fit_steps(module, batches, f"stage {self.name}")
+        """Runs the OTCE stage, if the recipe has one."""
+        if (stage := self.recipe.stage).runs:
+            phase, source = replace(stage, batch_size=stage.batch_size * stage.pairs), self._source_batches(stage.pairs)
+            seed, config = derive_seed(self.seed, "stage"), self.fitter.config
+            data = ImageDataModule(self.target, self.model.preprocessing, phase, self._stage_validation, source, True, seed, config)
+            module = OTCEStageModule(self.model, self.recipe, self.solver)
+            self.fits["stage"] = self.fitter.fit(module, data, stage, f"stage {self.name}")
 
-    def finetune(self, validation: LabelledImages | None = None) -> Source:
-        """The model for the target: as it ends, or at its best on `validation`."""
-        phase, seed = self.recipe.finetune, derive_seed(self.seed, "finetune")
-        steps = phase.length(len(self.target) / phase.batch_size)
-        with seeded(seed, self.fitter.config):
-            head = self._new_head()
-            if steps:
-                if validation:
-                    self.selection = BestOnValidation(lambda: self._logits(head, validation), validation.labels, steps)
-                source = self._source_side(1) if self.recipe.entropy_weight else None
-                self.curves["finetune"] = self.fitter.fit_steps(
-                    FinetuneModule(self.backbone, head, self.source.preprocessing, self.recipe, steps, seed),
-                    PairedBatches(Side(self.target.pixels, self.target.labels, phase.batch_size), source, steps, seed),
-                    f"finetune {self.name}",
-                    [self.selection] if self.selection else [],
-                )
-            backbone = Backbone(self.backbone, self.source.preprocessing, len(head.mean))
-            model = Source(self.source.architecture, backbone, self.target.classes)
-        model.head.load_state_dict(head.as_linear())
-        return model.eval()
+    def finetune(self) -> Model:
+        """Makes the new head and finetunes. The model is as it ends, or at its best on any validation images."""
+        phase, seed, config = self.recipe.finetune, derive_seed(self.seed, "finetune"), self.fitter.config
+        if self.recipe.head.start != "random":
+            self.model.head = self._fitted_head()
+        if phase.runs:
+            with seeded(derive_seed(seed, "module"), config):
+                module = self._module()
+            source = self._source_batches(1) if getattr(module, "needs_source", False) else None
+            data = ImageDataModule(self.target, self.model.preprocessing, phase, self._validation, source, False, seed, config)
+            self.fits["finetune"] = self.fitter.fit(module, data, phase, f"finetune {self.name}")
+        if isinstance(self.model.head, ScaledHead):
+            self.model.head = self.model.head.as_linear()
+        return self.model.eval()
 
     @torch.no_grad()
-    def _logits(self, head: ScaledHead, images: LabelledImages) -> Tensor:
-        return head(self.features(images).to(head.mean.device)).cpu()
+    def logits(self, images: ImageSet) -> Tensor:
+        """The finetuned model's, (n, classes). A user's module gives them by its own `forward`."""
+        config, description = self.fitter.config, f"test {self.name}"
+        if self._users_module is None:
+            return self.model.head(embed(self.model, images, config, description))
+        batches = input_batches(images, self.model.preprocessing, config)
+        return outputs_of(self._users_module, batches, len(images), config, description)
 
-    def _source_side(self, pairs: int) -> Side:
+    def _module(self) -> LightningModule:
+        if not (component := self.recipe.module):
+            return FinetuneModule(self.model, self.recipe, self.solver)
+        # Copies, so that one run cannot change the next.
+        offered = {"recipe": self.recipe, "solver": self.solver, "source": self.source}
+        offered = {name: copy.deepcopy(offered[name]) for name in offered.keys() & parameters_of(component)}
+        module = build(component, self.model, **offered)
+        if not isinstance(module, LightningModule) or type(module).forward is LightningModule.forward:
+            raise InputError(f"{component[TARGET]} must be a LightningModule whose forward maps images to logits")
+        self._users_module = module
+        return module
+
+    def _source_batches(self, pairs: int) -> SourceBatches:
         images = self.source_images if self.recipe.transport.source == "images" else None
-        inputs, labels = (images.pixels, images.labels) if images else (self.source.features, self.source.labels)
-        return Side(inputs, labels, min(self.recipe.transport.source_batch_size, len(labels)) * pairs)
+        inputs, labels = (images, images.labels) if images else (self.source.features, self.source.labels)
+        if not len(labels):
+            raise InputError(f"the method needs source data, and {self.source.architecture} has none: give source_images")
+        return SourceBatches(inputs, labels, min(self.recipe.transport.source_batch_size, len(labels)) * pairs)
 
-    def _new_head(self) -> ScaledHead:
-        recipe, config = self.recipe, self.fitter.config
-        if recipe.head.start == "random":
-            return ScaledHead.random(self.source.head.in_features, len(self.target.classes))
-        views = min(recipe.head.views, max(1, _MOST_VIEWS // len(self.target)))
-        if recipe.finetune.runs and recipe.finetune.batch_norm != "frozen":
+    def _fitted_head(self) -> ScaledHead:
+        phase, config, count = self.recipe.finetune, self.fitter.config, len(self.target)
+        views, backbone = min(self.recipe.head.views, max(1, _MOST_VIEWS // count)), self.model.backbone
+        if phase.runs and phase.batch_norm != "frozen":
             # The head must fit the features that training will give, which are normalised by the target's batches.
-            steps = min(20, views * len(self.target) // recipe.finetune.batch_size + 1)
-            side = Side(self.target.pixels, self.target.labels, recipe.finetune.batch_size)
-            pixels = (batch.pixels for batch in PairedBatches(side, None, steps, self.seed))
-            update_bn(self._views(pixels), self.backbone.to(find_device(config)), find_device(config))
-        pixels = (batch for _ in range(views) for batch in image_batches(self.target, _VIEWS_AT_ONCE))
-        features = embed(self.backbone, self._views(pixels), views * len(self.target), config, f"embed {self.name}")
-        source = self.source.features, self.source.labels
-        return fitted_head(features, self.target.labels.repeat(views), source, recipe, self.seed, self.fitter)
+            steps = range(min(20, views * count // phase.batch_size + 1))
+            batches = [batch_rows(count, phase.batch_size, self.seed, step).tolist() for step in steps]
+            with seeded(self.seed, config):
+                update_bn(self._views(batches), backbone.to(find_device(config)), find_device(config))
+            backbone.cpu()
+        batches = [rows.tolist() for rows in torch.arange(count).split(_VIEWS_AT_ONCE)] * views
+        features = outputs_of(backbone, self._views(batches), views * count, config, f"embed {self.name}")
+        labels = self.target.labels.repeat(views)
+        return fitted_head(features, labels, self.source, self.recipe, self.solver, self.seed, self.fitter)
 
-    def _views(self, pixels: Iterator[Tensor]) -> Iterator[Tensor]:
-        generator = torch.Generator().manual_seed(derive_seed(self.seed, "views"))
-        for batch in pixels:
-            yield self.source.preprocessing.normalised(augmented(batch / 255, self.recipe.finetune.augment, generator))
+    def _views(self, batches: list[list[int]]) -> Iterator[Tensor]:
+        for number, rows in enumerate(batches):
+            seed = derive_seed(self.seed, "views", number)
+            yield self.model.preprocessing.normalised(augmented(self.target.pixels(rows) / 255, self.recipe.finetune.augment, seed))

@@ -53,7 +53,7 @@ def configure_study(folder, *overrides, experiment="folder"):
 
 
 def run_study(folder, *overrides):
-    return CorrelationStudy(configure_study(folder, *overrides)).run_study().transfers
+    return CorrelationStudy(configure_study(folder, *overrides)).run().transfers
 
 
 def configure_finetune(*overrides):

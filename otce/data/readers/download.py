@@ -30,6 +30,7 @@ def addresses(config: DataConfig, domain: str) -> list[str]:
 
 
 def download_missing(config: DataConfig, root: Path) -> None:
+    """Fetches the archives and lists of the domains that `root` lacks."""
     domains = config.domains or list(config.archives)
     if unknown := [domain for domain in domains if domain not in config.archives]:
         raise InputError(f"data.download knows no archive for {', '.join(unknown)}")
@@ -60,9 +61,9 @@ def _fetch_list(address: str, path: Path) -> None:
 def _fetch_archive(address: str, archive: ArchiveConfig, folder: Path, domain: str) -> None:
     with TemporaryDirectory(prefix=_SCRATCH, dir=folder.parent) as scratch:
         file = Path(scratch, "archive.zip")
-        if (found := _fetch(address, file)) != archive.sha256.lower():
+        if (checksum := _fetch(address, file)) != archive.sha256.lower():
             kind = "another archive" if zipfile.is_zipfile(file) else "no whole zip archive, perhaps a web page"
-            raise InputError(f"{address} gave {kind}: its SHA-256 is {found}, and should be {archive.sha256}")
+            raise InputError(f"{address} gave {kind}: its SHA-256 is {checksum}, and should be {archive.sha256}")
         shutil.unpack_archive(file, scratch)
         Path(scratch, domain).replace(folder)
 

@@ -17,6 +17,8 @@ ClassFiles = dict[str, list[Path]]
 
 
 class DomainFiles(NamedTuple):
+    """The image files of a folder, by class."""
+
     folder: Path
     train: ClassFiles
     test: ClassFiles | None  # None where the folder gives no split
@@ -49,6 +51,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def classes_in(folder: Path) -> ClassFiles:
+    """The images under each subfolder that has any."""
     return {child.name: images for child in _subfolders(folder) if (images := _images_under(child))}
 
 
@@ -91,10 +94,10 @@ def read_domain(folder: Path) -> DomainFiles:
             f"the layout of {folder} is unclear, as it holds {', '.join(classes)}: a domain holds class folders, "
             "or only images/<class>/, or only train/<class>/ with val/ and test/"
         )
-    return given_split(folder, train, validation, test, _loose_images(folder, *(folder / name for name in parts)))
+    return _given_split(folder, train, validation, test, _loose_images(folder, *(folder / name for name in parts)))
 
 
-def given_split(
+def _given_split(
     folder: Path, train: list[ClassFiles], validation: list[ClassFiles], test: list[ClassFiles], unlabelled: int
 ) -> DomainFiles:
     """Without test images, the validation images take their place."""
@@ -170,9 +173,4 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
             f"in data.root {root}, these domains have no class folders with images: {', '.join(unlabelled[:10])}"
             + ". If they are classes, add experiment=source to pretrain one source on them" * (len(unlabelled) > 1)
         )
-    domains = {name: files for name, files in domains.items() if files.train}
-    if len(domains) < 2:
-        raise InputError(
-            f"a study needs at least two domains, and data.root {root} gives {', '.join(domains) or 'none'}"
-        )
-    return domains
+    return {name: files for name, files in domains.items() if files.train}

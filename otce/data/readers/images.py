@@ -41,6 +41,7 @@ _LARGE_PIXELS, _ONE_AT_A_TIME = 2**25, Lock()
 
 
 def read_image(path: Path) -> Image.Image:
+    """The file's image as a viewer shows it."""
     with Image.open(path) as file, _ONE_AT_A_TIME if file.width * file.height > _LARGE_PIXELS else nullcontext():
         return as_viewed(file)
 
@@ -94,17 +95,17 @@ def fingerprint_images(folder: Path, paths: Sequence[Path], cache: Cache) -> tup
     stage = cache.stage("images", _fingerprint_file)
     known = stage.read(str(folder)) or {}
     stamps = {path: _stamp(path) for path in paths}
-    found = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
-    new, faults = [path for path in paths if path not in found], []
-    cache.ledger.reuse(stage.name, len(found))
+    fingerprints = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
+    new, faults = [path for path in stamps if path not in fingerprints], []
+    cache.ledger.reuse(stage.name, len(fingerprints))
     cache.ledger.compute(stage.name, stage.why_not_read(str(folder)) if new else NEW, len(new))
     with ThreadPoolExecutor(8) as pool, progress(f"Checking {folder.name}", len(new), "image") as bar:
         for path, outcome in zip(new, pool.map(_fingerprint_file, new), strict=True):
             if isinstance(outcome, str):
-                found[path] = outcome
+                fingerprints[path] = outcome
             else:
                 faults.append(f"{path}: {outcome}")
             bar.update()
     if new:
-        stage.write(str(folder), {stamps[path]: pixels for path, pixels in found.items()})
-    return found, faults
+        stage.write(str(folder), {stamps[path]: pixels for path, pixels in fingerprints.items()})
+    return fingerprints, faults

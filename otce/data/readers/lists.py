@@ -25,6 +25,7 @@ _PAIR = re.compile(rf'"?(.*?(?:{_IMAGE}))"?[ {_SEPARATORS}]+"?([^"{_SEPARATORS}]
 
 
 class Line(NamedTuple):
+    """One row of a list, with its line number."""
     number: int
     name: str = ""
     label: str = ""
@@ -33,6 +34,7 @@ class Line(NamedTuple):
 
 
 class ImageList(NamedTuple):
+    """What a list holds, what is wrong with it, and the columns that are not read."""
     lines: list[Line]  # the sound ones; a name may come again with the same values
     faults: list[str]
     other_columns: list[str]
@@ -43,10 +45,6 @@ def read_list(path: Path, images: Path) -> dict[str, list[Path]]:
     lines, faults, _ = parse_list(path)
     if faults:
         raise InputError(f"{path} cannot be read as a list of images:{listing(faults)}")
-    return by_label(lines, images)
-
-
-def by_label(lines: list[Line], images: Path) -> dict[str, list[Path]]:
     classes: dict[str, list[Path]] = {}
     for name, label in {line.name: line.label for line in lines}.items():
         classes.setdefault(label, []).append(images / name)

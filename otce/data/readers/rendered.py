@@ -96,5 +96,6 @@ def render(images_per_class: int, root: Path) -> None:
 
 
 def rendered_root(images_per_class: int, store: Cache) -> Path:
+    """The cached folder of the rendered domains."""
     stage = store.stage("images", render)
     return stage.folder(images_per_class, partial(render, images_per_class), "the rendered letters").path

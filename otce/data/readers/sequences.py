@@ -26,6 +26,7 @@ _MASKS = "annot"
 
 
 class Frames(NamedTuple):
+    """Video frames with their masks, and a digest of both."""
     pixels: Tensor  # uint8 (n, 3, height, width)
     masks: Tensor  # int16 (n, height, width), with VOID where there is no class
     key: str
@@ -38,6 +39,7 @@ class Frames(NamedTuple):
 
 @dataclass(frozen=True)
 class VideoSequence:
+    """A domain of the segmentation study."""
     name: str
     train: Frames
     test: Frames
@@ -45,6 +47,7 @@ class VideoSequence:
 
 
 def load_sequences(data: DataConfig, config: SegmentationConfig) -> list[VideoSequence]:
+    """Each sequence under `data.root`, with its early frames for training and its last for the test."""
     root = user_path(data.root or "").absolute()
     if not data.root or not root.is_dir():
         raise InputError(f"set data.root to the folder that holds {data.title}\n{data.how_to_get}".strip())

@@ -1,50 +1,44 @@
-"""Finetunes a source on one's own folder: selected on validation images, and judged on test images."""
+"""Finetunes a source on a user's images: selected on validation images, and judged on test images."""
 
+import copy
 import logging
 import os
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import timm
 import torch
-from lightning.pytorch.loggers import Logger
 from safetensors.torch import load_file
 
-from otce.data.labelled import LabelledImages
-from otce.data.samples import ClassSamples, fingerprints_of, flatten
-from otce.data.target import load_source_images, load_target
+from otce.data.readers.labelled import read_images
+from otce.data.readers.names import TRAIN
+from otce.data.splits import Split, learnt_from, of_split, split_images
 from otce.errors import InputError
-from otce.models.backbones import build_backbone, close_names
-from otce.models.features import embed_images
-from otce.models.runtime import find_device
-from otce.models.source import Source, load_source
-from otce.models.weights import tensors_digest, weights_digest
+from otce.models.features import embed
+from otce.models.loading import load_model, load_source
+from otce.models.model import Model
+from otce.models.weights import tensors_digest
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
+from otce.schema.model import Candidate
 from otce.schema.recipe import RecipeConfig
-from otce.schema.study import BackboneConfig
-from otce.store.cache import Cache
-from otce.store.code import code_of
-from otce.store.files import read_json, user_path
-from otce.store.identity import run_identity
-from otce.store.keys import digest
-from otce.studies.diagnostics import SOURCE_SAMPLES, Observer
-from otce.studies.finetuning.attempts import MODEL, RECORD, STAGED, Attempts
+from otce.store.files import read_json
+from otce.studies.diagnostics import SOURCE_SAMPLES, FeatureDiagnostics
+from otce.studies.finetuning.attempts import MODEL, RECORD, STAGED, Attempts, at_higher_rate
+from otce.studies.workflow import Workflow
 from otce.training.fit import Fitter
-from otce.training.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
-_MOST_OBSERVED_IMAGES = 2000
-_BOLDER = 5
+_MOST_DIAGNOSED_IMAGES = 2000
 
 
 @dataclass(frozen=True)
 class FinetuneResult:
+    """A finetuned model, with what its report is made from."""
+
     config: FinetuneConfig
-    model: Source
+    model: Model
     model_folder: Path
     recipe: RecipeConfig
     training: dict[str, Any]  # curves, validation checks, and the selected one
@@ -53,65 +47,53 @@ class FinetuneResult:
     notes: list[str]
 
 
-def _starting_point(config: FinetuneConfig) -> Source:
-    assert config.source
-    path = user_path(config.source)
-    if path.exists():
-        source = load_source(path)
-        if config.image_size not in (None, source.preprocessing.size):
-            raise InputError(f"image_size is {config.image_size}, but {path} takes {source.preprocessing.size} px")
-        return source
-    if not timm.is_model(config.source):
-        raise InputError(
-            f"source {config.source!r} is neither a saved source's folder nor a timm model{close_names(config.source)}"
-        )
-    backbone = build_backbone(BackboneConfig(config.source, True, config.image_size or config.budget.image_size))
-    return Source(config.source, backbone, ["none"])
+def usable_target(split: Split, seen: set[str]) -> Split:
+    """Without held-out images that the source has `seen`. It raises unless every class trains and each part has images."""
+    if untrained := sorted(name for name, rows in split.train.class_rows.items() if not rows):
+        raise InputError(f"the target has no training image of its own for the classes {', '.join(untrained)}")
+    unseen = split.without(seen, "the source was trained on")
+    for part in ("validation", "test"):
+        if not getattr(split, part):
+            units = "images" if split.train.groups is None else "groups"
+            raise InputError(
+                f"the target leaves no {part} image: a class needs three different {units}, "
+                "one each for training, validation and the test"
+            )
+        if not (images := getattr(unseen, part)):
+            raise InputError(f"the source was trained on all the {part} images of the target")
+        if lacking := [name for name, rows in images.class_rows.items() if not rows]:
+            unseen = replace(unseen, notes=(*unseen.notes, f"These classes are trained, but have no {part} image: {', '.join(lacking)}."))
+    return unseen
 
 
-def _bolder(recipe: RecipeConfig, factor: float) -> RecipeConfig:
-    """A large pretrained model wants a gentle recipe, and a small or distant source a far bolder one."""
-    phase = recipe.finetune
-    batch_norm = "separate" if phase.batch_norm == "frozen" else phase.batch_norm
-    return replace(recipe, finetune=replace(phase, learning_rate=factor * phase.learning_rate, batch_norm=batch_norm))
-
-
-class Finetuning:
-    """Making one checks the data and every setting; `run` then does the long work."""
+class Finetuning(Workflow[FinetuneConfig]):
+    """The job of `finetune.py source=... target=...`."""
 
     def __init__(self, config: FinetuneConfig) -> None:
-        assert config.target
-        self.config, self.cache = config, Cache.of(config)
-        find_device(config.trainer)
-        self.source, folder = _starting_point(config), user_path(config.target).absolute()
-        learnt: ClassSamples = {}
-        seen = self.source.seen
-        if config.source_images:
-            learnt, shaping = load_source_images(user_path(config.source_images).absolute(), self.cache)
-            seen = seen | shaping
-        self.target = target = load_target(folder, config.split, config.seed, seen, self.cache)
-        self.notes = list(target.notes)
-        self.train, self.validation, self.test = (
-            LabelledImages.of(part, self.source.preprocessing.resized)
-            for part in (target.train, target.validation, target.test)
-        )
-        self.source_images = LabelledImages.of(learnt, self.source.preprocessing.resized) if learnt else None
+        super().__init__(config)
+        candidate = Candidate.of(config.source)
+        candidate = replace(candidate, image_size=config.image_size or candidate.image_size)
+        self.source = source = load_model(candidate, config.budget.image_size, seed=config.seed)
+        resize, seen, self.source_images = source.preprocessing.resized, source.seen, None
+        if (given := config.source_images or candidate.images) is not None:
+            images = read_images(given, "source_images", self.cache, self.image_limit)
+            self.source_images = of_split(images, TRAIN).shuffled(0).with_transform(resize)
+            seen = seen | learnt_from(images)
+        images = read_images(config.target, "target", self.cache, self.image_limit).with_transform(resize)
+        self.target = target = usable_target(split_images(images, "Target", config.seed, config.split.test, config.split.validation), seen)
+        self.notes = [*source.notes, *target.notes]
         recipe = self._usable(config.recipes[config.method])
         further = config.bolder_attempts if config.method in (TUNED, CONTROL) and recipe.finetune.runs else 0
-        self.recipes = [recipe, *(_bolder(recipe, _BOLDER ** (1 + attempt)) for attempt in range(further))]
+        self.recipes = [recipe, *(at_higher_rate(recipe, 1 + attempt) for attempt in range(further))]
         # The validation images choose the weights, so they shape the model too.
-        source, self.seen = self.source, seen | fingerprints_of(target.train, target.validation)
+        self.seen = seen | target.train.fingerprints | target.validation.fingerprints
         self.inputs = [
-            [source.architecture, source.preprocessing, weights_digest(source.backbone), sorted(self.seen)],
-            [
-                self.source_images and self.source_images.key,
-                tensors_digest({"zs": source.features, "ys": source.labels}),
-            ],
-            [self.train.key, self.validation.key, self.train.classes, self.recipes, config.seed],
+            [source.key(), tensors_digest({"zs": source.features, "ys": source.labels}), sorted(self.seen)],
+            [self.source_images and self.source_images.key, target.train.key, target.validation.key, target.classes],
+            [self.recipes, config.solver, config.seed],
         ]
-        names = [Path(os.path.relpath(sample.path, target.folder)).as_posix() for sample in flatten(target.test)[0]]
-        self.test_names, self.code = names, code_of(type(self))
-        self.identity = run_identity(config, self.code, self.inputs, self.test.key, digest(names))
+        self.test_names = [Path(os.path.relpath(one.path, images.root)).as_posix() for one in target.test.samples]
+        self.identify([self.inputs, target.test.key, self.test_names], source.code())
 
     def _usable(self, recipe: RecipeConfig) -> RecipeConfig:
         if not recipe.uses_transport or self.source_images:
@@ -126,59 +108,55 @@ class Finetuning:
         )
         return recipe.without_transport()
 
-    def run(self, logger: Logger | None) -> FinetuneResult:
-        config = self.config
+    def run(self, fitter: Fitter) -> FinetuneResult:
+        """Finetunes, unless the model is cached, and tests it."""
+        config, target = self.config, self.target
         for note in self.notes:
             log.warning(note)
-        counts = len(self.train.classes), len(self.train), len(self.validation), len(self.test)
-        log.info("%d classes: %d training, %d validation and %d test images", *counts)
+        parts = {"train": target.train, "validation": target.validation, "test": target.test}
+        log.info("%d classes: %d training, %d validation and %d test images", len(target.classes), *map(len, parts.values()))
         attempts = Attempts(
-            self.source, self.source_images, self.train, self.validation, self.seen, self.recipes, config.seed
+            self.source, self.source_images, target.train, target.validation, self.seen, self.recipes, config.solver, config.seed
         )
-        stage, build = (
-            self.cache.stage("finetuning", Attempts, load_source),
-            partial(attempts.save, Fitter(config.trainer, logger)),
-        )
-        folder = stage.folder(self.inputs, build, "the finetuned model").path
-        model = load_source(folder / MODEL)
+        stage = fitter.stage(self.cache, "finetuning", self.recipes, Attempts, Fitter.resuming, self.source.code())
+        inputs = [self.inputs, fitter.key]
+
+        def save(folder: Path) -> None:
+            with fitter.resuming(stage, inputs) as resuming:
+                attempts.save(resuming, folder)
+
+        folder = stage.folder(inputs, save, "the finetuned model").path
+        model, training = load_source(folder / MODEL, self.source.architecture), read_json(folder / RECORD)
         with torch.no_grad():
-            features = embed_images(model.backbone, model.preprocessing, self.test, config.trainer, "test")
-            confidence, predicted = model.head(features).softmax(1).max(1)
+            confidence, predicted = model.head(embed(model, target.test, config.trainer, "test")).softmax(1).max(1)
         predictions = pd.DataFrame(
             {
                 "path": self.test_names,
-                "label": [model.classes[label] for label in self.test.labels.tolist()],
+                "label": [sample.label for sample in target.test.samples],
                 "predicted": [model.classes[label] for label in predicted.tolist()],
                 "confidence": confidence.double().numpy(),
             }
         )
-        sizes = pd.DataFrame(
-            {
-                part: {name: len(group) for name, group in getattr(self.target, part).items()}
-                for part in ("train", "validation", "test")
-            }
-        )
-        training = read_json(folder / RECORD)
+        sizes = pd.DataFrame({part: {name: len(rows) for name, rows in one.class_rows.items()} for part, one in parts.items()})
         recipe = self.recipes[training["kept_attempt"]]
         return FinetuneResult(config, model, folder / MODEL, recipe, training, sizes, predictions, self.notes)
 
-    def looks(self, result: FinetuneResult) -> dict[str, dict[str, Any]]:
-        """What the observer sees at each moment. It takes time and memory, so save the model first."""
-        stage, inputs = self.cache.stage("scores", Finetuning._looks), [self.inputs, result.model.key]
-        if (looks := stage.lookup(inputs)) is None and all((looks := self._looks(result)).values()):
-            stage.write(inputs, looks)
-        return {moment: look for moment, look in looks.items() if look}
+    def diagnostics(self, result: FinetuneResult) -> dict[str, dict[str, Any]]:
+        """Of the features before and after each phase. They take time and memory, so save the model first."""
+        stage = self.cache.stage("scores", Finetuning._diagnostics, self.source.code())
+        inputs = [self.inputs, result.model.key()]
+        if (measured := stage.lookup(inputs)) is None and all((measured := self._diagnostics(result)).values()):
+            stage.write(inputs, measured)
+        return {when: values for when, values in measured.items() if values}
 
-    def _looks(self, result: FinetuneResult) -> dict[str, dict[str, Any]]:
-        images, seed = self.source_images, self.config.seed
-        train, validation = (part.sample(_MOST_OBSERVED_IMAGES, seed) for part in (self.train, self.validation))
-        observer = Observer(images.sample(SOURCE_SAMPLES, seed) if images else None, train, validation, pictured=True)
-        transfer = Transfer(self.source, images, self.train, result.recipe, seed, Fitter(self.config.trainer), "target")
-        looks = {"before": observer.look(transfer)}
+    def _diagnostics(self, result: FinetuneResult) -> dict[str, dict[str, Any]]:
+        config, images = self.config, self.source_images and self.source_images.sample(SOURCE_SAMPLES, self.config.seed)
+        train, validation = (part.sample(_MOST_DIAGNOSED_IMAGES, config.seed) for part in (self.target.train, self.target.validation))
+        measure = FeatureDiagnostics(self.source, images, train, validation, config.solver, config.trainer).of
+        measured = {"before": measure(self.source)}
         if result.recipe.stage.runs:
-            transfer.backbone.load_state_dict(load_file(result.model_folder.with_name(STAGED)))
-            looks["after_stage"] = observer.look(transfer)
+            (staged := copy.deepcopy(self.source)).backbone.load_state_dict(load_file(result.model_folder.with_name(STAGED)))
+            measured["after_stage"] = measure(staged)
         if result.recipe.finetune.runs:
-            transfer.backbone.load_state_dict(result.model.backbone.state_dict())
-            looks["after_finetune"] = observer.look(transfer)
-        return looks
+            measured["after_finetune"] = measure(result.model)
+        return measured

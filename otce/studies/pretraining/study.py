@@ -1,28 +1,26 @@
-"""Pretrains one source on one's own folder or list."""
+"""Pretrains one source on a user's images."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning.pytorch.loggers import Logger
-
-from otce.data.collection import load_collection
-from otce.data.domains import Domain
-from otce.data.samples import content, fingerprints_of, image_count, unseen
+from otce.data.readers.labelled import read_images
+from otce.data.readers.names import plain
+from otce.data.splits import split_images
 from otce.data.tasks import source_classes
 from otce.errors import InputError
-from otce.models.runtime import find_device
+from otce.models.feature_cache import FeatureCache
 from otce.schema.study import StudyConfig
-from otce.store.cache import Cache
-from otce.store.code import code_of
 from otce.store.files import user_path
-from otce.store.identity import run_identity
-from otce.studies.sources import cached_source, starting_point
-from otce.studies.timing import Stopwatch
+from otce.store.keys import derive_seed
+from otce.studies.sources import Pretrainer, head_accuracy
+from otce.studies.workflow import Workflow
 from otce.training.fit import Fitter
 
 
 @dataclass(frozen=True)
 class OwnSourceResult:
+    """A pretrained source: where it is cached, what it learnt, and how well."""
+
     config: StudyConfig
     name: str
     folder: Path
@@ -33,35 +31,31 @@ class OwnSourceResult:
     notes: list[str]
 
 
-class OwnSource:
-    """Making one checks the data and every setting; `run` then does the long work."""
+class Pretraining(Workflow[StudyConfig]):
+    """The job of `experiment=source`."""
 
     def __init__(self, config: StudyConfig) -> None:
-        if not config.data.root:
-            raise InputError("set data.root to a folder of <class>/<image>, or to a list of paths and labels")
-        self.config, self.stopwatch, self.cache = config, Stopwatch(), Cache.of(config)
-        find_device(config.trainer)
-        path = user_path(config.data.root).resolve()
-        collection = load_collection("data.root", path, self.cache)
-        train, test = collection.split(config.data.test_fraction, config.seed)
-        train = {
-            name: [one for one in own if one.path not in collection.files.validation] for name, own in train.items()
-        }
-        classes = [name for name, own in train.items() if own]
-        test = unseen({name: test.get(name, []) for name in classes}, fingerprints_of(train))
-        whole = Domain(path.name if path.is_dir() else path.stem, train, test, collection.notes)
-        chosen = source_classes(whole.subset(classes), [whole], config.pretrain.classes or len(classes), config.seed)
-        self.domain = whole.subset(chosen, config.pretrain.max_images_per_class)
-        self.initial_weights, _ = starting_point(config.backbone)
-        images = [self.domain.name, chosen, content(self.domain.train), content(self.domain.test)]
-        self.code = code_of(type(self))
-        self.identity = run_identity(config, self.code, images, self.initial_weights)
+        super().__init__(config)
+        given = {f"data.datasets.{name}": (name, data) for name, data in config.data.datasets.items()}
+        if root := config.data.root:
+            path = user_path(root).resolve()
+            given["data.root"] = path.name.replace(":", ".") if not path.is_file() else path.stem, root
+        if len(given) != 1:
+            raise InputError("set data.root to a folder of <class>/<image> or a list, or give one of data.datasets")
+        ((setting, (name, data)),) = given.items()
+        whole = split_images(read_images(data, setting, self.cache, self.image_limit), name, config.seed, config.data.test_fraction)
+        whole = whole.of_classes([label for label, rows in whole.train.class_rows.items() if rows])
+        classes = source_classes(whole, [whole], config.pretrain.classes or len(whole.classes), config.seed)
+        self.domain = whole.of_classes(classes, config.pretrain.max_images_per_class)
+        self.pretrainer = Pretrainer(config.backbone, config.seed)
+        self.domain = self.domain.without(self.pretrainer.start.seen, "trained the starting model")
+        self.identify([name, classes, self.domain.train.key, self.domain.test.key, self.pretrainer.key], self.pretrainer.code)
 
-    def run(self, logger: Logger | None) -> OwnSourceResult:
-        config, domain = self.config, self.domain
-        fitter = Fitter(config.trainer, logger)
-        source = cached_source(domain, self.initial_weights, config, self.cache, fitter, self.stopwatch)
-        trained, tested = image_count(domain.train), image_count(domain.test)
-        accuracy = source.accuracy_on(domain) if tested else None
-        notes = domain.notes + self.cache.ledger.kept
-        return OwnSourceResult(config, domain.name, source.folder, domain.classes, trained, tested, accuracy, notes)
+    def run(self, fitter: Fitter) -> OwnSourceResult:
+        """Trains the source, unless it is cached, and tests it."""
+        config, (name, train, test) = self.config, (self.domain.name, self.domain.train, self.domain.test)
+        seed = derive_seed(config.seed, "pretrain", plain(name))
+        model, folder = self.pretrainer.source(name, train, config.pretrain.with_crops(), seed, self.cache, fitter)
+        accuracy = head_accuracy(FeatureCache(model, self.cache, config.trainer), test, name) if test else None
+        notes = [*self.domain.notes, *self.cache.ledger.kept]
+        return OwnSourceResult(config, name, folder, train.classes, len(train), len(test), accuracy, notes)

@@ -1,7 +1,6 @@
 """What a candidate makes of the target and of its own source data: from its model, or from the user's files."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from functools import cache
 from os import PathLike
 from typing import Any, NamedTuple
@@ -11,84 +10,66 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from otce.data.dataset import ImageSet
 from otce.data.groups import with_their_groups
-from otce.data.readers.names import plain
-from otce.data.scored import ScoredImages, capped, load_scored
+from otce.data.readers.labelled import read_images
+from otce.data.readers.names import TRAIN, plain
+from otce.data.splits import learnt_from, of_split
 from otce.errors import InputError
 from otce.metrics.inputs import encode_labels, feature_rows, label_array
-from otce.models.candidates import load_model
-from otce.models.feature_cache import cached_features, feature_code
+from otce.models.feature_cache import FeatureCache
+from otce.models.loading import load_model
 from otce.models.tensor_files import read_tensors
-from otce.models.weights import tensors_digest, weights_digest
+from otce.models.weights import tensors_digest
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.model import Candidate
 from otce.store.cache import Cache
 from otce.store.code import Code, code_of
 from otce.store.files import user_path
 from otce.store.keys import digest
+from otce.studies.ranking.sampling import capped, scored_images
+from otce.studies.scoring import LabelledFeatures, Pair
 
 _ARRAYS = ("features", "labels", "groups", "probabilities")
 
 
-class Rows(NamedTuple):
-    """Labelled rows whose features are made on first use, so that a cached candidate embeds nothing."""
+class CandidateFeatures(NamedTuple):
+    """A candidate as the scorer takes it, with what the ranking's table says of it."""
 
-    features: Callable[[], Tensor]
-    labels: Tensor
-    classes: list[str]
-    groups: Tensor | None
-    key: str
-
-
-@dataclass(frozen=True)
-class CandidateFeatures:
-    target: Rows
-    width: int
-    source: Rows | None
-    probabilities: Callable[[], Tensor] | None  # of its head, on the target
-    head_classes: list[str]
-    key: str
+    pair: Pair
     code: Code  # that makes the features
-    unseen: Tensor | None = None  # the target's rows that it was not trained on, unless that is all
-    image_size: int | None = None
-    notes: list[str] = field(default_factory=list)
+    width: int
+    head_classes: list[str]
+    image_size: int | None
+    notes: list[str]
 
     @property
     def identity(self) -> str:
         """Changes when anything does that its scores come from."""
-        return digest(self.key, self.code.key)
+        return digest(self.pair.key, self.code.key)
 
 
 def from_model(
-    candidate: Candidate, target: ScoredImages | None, config: EvaluateConfig, store: Cache, name: str
+    name: str, candidate: Candidate, listed: ImageSet, scored: ImageSet, config: EvaluateConfig, store: Cache
 ) -> CandidateFeatures:
-    if target is None:
-        raise InputError("a model needs a target of images to run on")
-    model = load_model(candidate, config.image_size)
-    stage = store.stage("features", feature_code(model.backbone))
+    """`listed` has all the target's images, and `scored` those that the ranking scores."""
+    model = load_model(candidate, config.image_size, seed=config.seed).requires_grad_(False)
+    features = FeatureCache(model, store, config.trainer)
 
-    def embedded(images: ScoredImages, description: str) -> Rows:
-        def features() -> Tensor:
-            return cached_features(
-                model.backbone, model.key, images.samples, config.trainer, stage, description
-            ).features
+    def embedded(images: ImageSet, description: str) -> LabelledFeatures:
+        load = cache(lambda: features.embed(images, description).features)
+        return LabelledFeatures(load, images.labels, digest(features.key, images.key), images.groups, images.classes)
 
-        return Rows(cache(features), images.labels, images.classes, images.groups, digest(model.key, images.key))
-
-    rows, source, seen, notes = embedded(target, f"embed with {name}"), None, model.seen, list(model.notes)
-    if candidate.images:
-        images = load_scored(
-            "images", user_path(candidate.images).absolute(), config.max_source_samples, config.seed, store
-        )
-        source = embedded(images, f"embed the source of {name}")
-        seen = seen | images.learnt
-    elif model.sample:
-        features, labels = model.sample
-        source = _sampled(
-            {"features": features, "labels": np.array(model.classes)[labels]}, config.max_source_samples, config
-        )[0]
-    seen = with_their_groups(seen, target.training)
-    unseen = torch.tensor([sample.fingerprint not in seen for sample in target.samples])
+    target, source, seen, notes = embedded(scored, f"embed with {name}"), None, model.seen, list(model.notes)
+    if candidate.images is not None:
+        images = read_images(candidate.images, "images", store)
+        source = embedded(scored_images(images, config.max_source_samples, config.seed), f"embed the source of {name}")
+        seen = seen | learnt_from(images)
+    elif len(model.labels):
+        arrays = {"features": model.features, "labels": np.array(model.classes)[model.labels]}
+        source = _sampled(arrays, config.max_source_samples, config.seed)[0]
+    seen = with_their_groups(seen, of_split(listed, TRAIN).samples)
+    unseen = torch.tensor([sample.fingerprint not in seen for sample in scored.samples])
     if not unseen.any():
         raise InputError("it was trained on all the target's images, so they cannot tell how it does on new ones")
     if not unseen.all():
@@ -96,45 +77,37 @@ def from_model(
             f"It was trained on {int((~unseen).sum())} of the target's images, or on their groups: "
             "its prediction is from the others, and its other scores flatter it."
         )
-    head = model.head.requires_grad_(False) if model.head else None
-    return CandidateFeatures(
-        rows,
-        model.backbone.width,
-        source,
-        cache(lambda: head(rows.features()).softmax(1)) if head else None,
-        model.classes,
-        digest(rows.key, source and source.key, head and weights_digest(head), (~unseen).nonzero().tolist()),
-        code_of(from_model, stage.code),
-        None if unseen.all() else unseen,
-        model.backbone.preprocessing.size,
-        notes,
-    )
+    probabilities = cache(lambda: model.head(target.features()).softmax(1)) if model.classes else None
+    key = digest(target.key, source and source.key, (~unseen).nonzero().tolist())
+    pair = Pair(name, target, source, probabilities, key, None if unseen.all() else unseen)
+    code = code_of(from_model, features.stage.code)
+    return CandidateFeatures(pair, code, model.width, model.classes, model.preprocessing.size, notes)
 
 
-def from_features(candidate: Candidate, target: ScoredImages | None, config: EvaluateConfig) -> CandidateFeatures:
+def from_features(
+    name: str, candidate: Candidate, listed: ImageSet | None, scored: ImageSet | None, config: EvaluateConfig
+) -> CandidateFeatures:
+    """With a target of images, the candidate's rows are matched with them."""
     arrays, notes = _read("features", candidate.features), []
-    if target and (aligned := _aligned(arrays, target)) is not None:
-        chosen, own_groups = torch.tensor(aligned), arrays.get("groups")
-        groups = (
-            own_groups[chosen].unique(return_inverse=True)[1]
-            if own_groups is not None and target.groups is None
-            else target.groups
-        )
-        rows = _rows(arrays["features"][chosen], target.labels, target.classes, groups)
+    if listed and scored and (aligned := _aligned(arrays, listed, scored)) is not None:
+        chosen, groups = torch.tensor(aligned), scored.groups
+        if groups is None and "groups" in arrays:
+            groups = arrays["groups"][chosen].unique(return_inverse=True)[1]
+        target = _rows(arrays["features"][chosen], scored.labels, scored.classes, groups)
     else:
-        rows, chosen = _sampled(arrays, config.max_samples, config)
+        target, chosen = _sampled(arrays, config.max_samples, config.seed)
         if len(chosen) < len(arrays["labels"]):
             notes.append(f"Scored a sample of {len(chosen)} of its {len(arrays['labels'])} rows.")
     source, width = None, arrays["features"].shape[1]
     if candidate.source_features is not None:
-        source = _sampled(_read("source_features", candidate.source_features), config.max_source_samples, config)[0]
+        source = _sampled(_read("source_features", candidate.source_features), config.max_source_samples, config.seed)[0]
         if (other := source.features().shape[1]) != width:
             raise InputError(f"features are {width} wide but source_features are {other}: make both with one model")
     head = arrays["probabilities"][chosen] if "probabilities" in arrays else None
-    key = digest(rows.key, source and source.key, None if head is None else tensors_digest({"head": head}))
+    key = digest(target.key, source and source.key, None if head is None else tensors_digest({"head": head}))
     classes = [] if head is None else [str(number) for number in range(head.shape[1])]
-    probabilities = None if head is None else lambda: head
-    return CandidateFeatures(rows, width, source, probabilities, classes, key, code_of(), notes=notes)
+    pair = Pair(name, target, source, None if head is None else lambda: head, key)
+    return CandidateFeatures(pair, code_of(), width, classes, None, notes)
 
 
 def _read(key: str, given: Any) -> dict[str, Any]:
@@ -158,22 +131,24 @@ def _read(key: str, given: Any) -> dict[str, Any]:
     return arrays
 
 
-def _aligned(arrays: Mapping[str, Any], target: ScoredImages) -> list[int] | None:
+def _aligned(arrays: Mapping[str, Any], listed: ImageSet, scored: ImageSet) -> list[int] | None:
     """The file's row for each scored image, or None where the order is its own and does not matter."""
-    found, every = pd.factorize(arrays["labels"])[0], np.array(target.listed_labels, object)
+    numbers, every = pd.factorize(arrays["labels"])[0], np.array([one.label for one in listed.samples], object)
+    training = np.flatnonzero([one.split == TRAIN for one in listed.samples])
+    places = {listed.samples[row].path: row for row in training}
     # Equal classes in another order give the same pattern of labels, so any names and groups must agree too.
     given, known = (np.array([plain(str(label)) for label in labels]) for labels in (arrays["labels"], every))
     named, groups = set(given) == set(known) and not all(map(str.isdigit, given)), arrays.get("groups")
-    for listed in (np.arange(len(every)), np.flatnonzero(target.trains)):
-        if np.array_equal(known[listed], given) if named else np.array_equal(pd.factorize(every[listed])[0], found):
-            rows = listed.searchsorted(target.rows)
-            if groups is None or target.groups is None or _within(groups[rows], target.groups):
+    for held in (np.arange(len(every)), training):
+        if np.array_equal(known[held], given) if named else np.array_equal(pd.factorize(every[held])[0], numbers):
+            rows = held.searchsorted([places[one.path] for one in scored.samples])
+            if groups is None or scored.groups is None or _within(groups[rows], scored.groups):
                 return rows.tolist()
-    sizes = np.unique(every[target.trains], return_counts=True)[1]
-    if (target.groups is None or "groups" in arrays) and sorted(sizes) == sorted(np.bincount(found)):
+    sizes = np.unique(every[training], return_counts=True)[1]
+    if (scored.groups is None or "groups" in arrays) and sorted(sizes) == sorted(np.bincount(numbers)):
         return None
     raise InputError(
-        f"its {len(found)} labels are not those of the target's {len(every)} images: "
+        f"its {len(numbers)} labels are not those of the target's {len(every)} images: "
         "give one row for each image, or for each training image, in the target's order"
     )
 
@@ -183,14 +158,14 @@ def _within(groups: Tensor, wider: Tensor) -> bool:
     return len(torch.stack((groups, wider), 1).unique(dim=0)) == len(groups.unique())
 
 
-def _sampled(arrays: Mapping[str, Any], most: int, config: EvaluateConfig) -> tuple[Rows, Tensor]:
+def _sampled(arrays: Mapping[str, Any], most: int, seed: int) -> tuple[LabelledFeatures, Tensor]:
     numbers, classes = pd.factorize(arrays["labels"])
-    order = torch.randperm(len(numbers), generator=torch.Generator().manual_seed(config.seed))
+    order = torch.randperm(len(numbers), generator=torch.Generator().manual_seed(seed))
     chosen = order[capped(torch.tensor(numbers)[order], most)].sort().values
     groups = arrays["groups"][chosen].unique(return_inverse=True)[1] if "groups" in arrays else None
     return _rows(arrays["features"][chosen], torch.tensor(numbers)[chosen], list(map(str, classes)), groups), chosen
 
 
-def _rows(features: Tensor, labels: Tensor, classes: list[str], groups: Tensor | None) -> Rows:
+def _rows(features: Tensor, labels: Tensor, classes: list[str], groups: Tensor | None) -> LabelledFeatures:
     key = tensors_digest({"features": features, "labels": labels} | ({} if groups is None else {"groups": groups}))
-    return Rows(lambda: features, labels, classes, groups, key)
+    return LabelledFeatures(lambda: features, labels, key, groups, classes)

@@ -1,6 +1,6 @@
 """Scores one candidate. Each result is cached, so that a later ranking computes only what is new."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from otce.errors import OTCEError
+from otce.errors import InputError, OTCEError
 from otce.metrics.coupling import label_flow
-from otce.metrics.differences import Differences
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.moments import class_sums
-from otce.metrics.plugin import MetricInputs, needs_source_data
+from otce.metrics.plugin import needs_source_data
 from otce.metrics.prediction.accuracy import Prediction
-from otce.metrics.prediction.probe import Probe, run_probe
 from otce.schema.columns import TRANSPORT_COLUMNS
-from otce.schema.evaluate import EvaluateConfig
+from otce.schema.solver import SolverConfig
 from otce.store.cache import Cache
-from otce.store.stage import Stage
-from otce.studies.measured import Measurer
+from otce.store.keys import digest
 from otce.studies.plugins import Metric
 from otce.studies.ranking.candidates import CandidateFeatures
+from otce.studies.scoring import Pair, PairScorer
+from otce.studies.timed_cache import TimedCache
+from otce.studies.timing import Stopwatch
 from otce.transport.clouds import Cloud
 
 _MOST_DRAWN = 40
@@ -39,6 +39,8 @@ class Matching(NamedTuple):
 
 @dataclass
 class Scores:
+    """All that a ranking knows of one candidate. `values` are the cells of its row."""
+
     name: str
     values: dict[str, Any] = field(default_factory=dict)
     prediction: Prediction | None = None
@@ -50,109 +52,72 @@ class Scores:
     errors: list[str] = field(default_factory=list)
 
 
-class CandidateScorer:
-    def __init__(self, found: CandidateFeatures, config: EvaluateConfig, cache: Cache, measurer: Measurer) -> None:
-        self.found, self.config, self.cache, self.measurer = found, config, cache, measurer
-        self.scores = Scores(measurer.name, key=found.identity, notes=list(found.notes))
-
-    def run(self, metrics: Sequence[Metric]) -> Scores:
-        """A score that fails is named, and costs no other."""
-        found, scores, differences = self.found, self.scores, None
-        scores.values = {
-            "classes": len(found.target.classes),
-            "width": found.width,
-            "image_size": found.image_size,
-            "source_samples": found.source and len(found.source.labels),
-            "target_samples": len(found.target.labels),
-        }
-        self._predict()
+def score_candidate(
+    candidate: CandidateFeatures, metrics: Sequence[Metric], solver: SolverConfig, balanced: bool, cache: Cache
+) -> Scores:
+    """A score that fails is named, and costs no other."""
+    pair, timed = candidate.pair, TimedCache(Stopwatch(), candidate.pair.name)
+    target, source, scorer = pair.target, pair.source, PairScorer([pair], solver, cache, candidate.code, timed)
+    ((prediction, _),) = scorer.predictions(balanced, paired=True)
+    if isinstance(prediction, str):
+        raise InputError(prediction)
+    scores = Scores(pair.name, prediction=prediction, key=candidate.identity, notes=list(candidate.notes))
+    scores.class_sizes = tuple(sorted(torch.bincount(target.labels).tolist()))
+    scores.rows_key = digest(target.labels.tolist(), None if target.groups is None else target.groups.tolist())
+    scores.values = {
+        "classes": len(target.classes),
+        "width": candidate.width,
+        "image_size": candidate.image_size,
+        "source_samples": source and len(source.labels),
+        "target_samples": len(target.labels),
+    }
+    if names := sorted(target.classes[label] for label in prediction.probe.unjudged_classes):
+        scores.notes.append(
+            f"Nothing can be held out of {', '.join(names[:5])}{' and others' * (len(names) > 5)}, "
+            "so the prediction leaves these classes out."
+        )
+    if source:
         try:
-            differences = self._transport() if found.source else None
+            ((plan, _),) = scorer.transport(_solve_with_matching)
+            scores.values |= {name: plan[name] for name in TRANSPORT_COLUMNS}
+            scores.matching = _matching(plan, target.classes, source.classes, by_transport=True)
         except OTCEError as error:
             scores.errors.append(f"the transport plan: {error}")
-        if not differences and found.probabilities:
-            stage = self.cache.stage("scores", CandidateScorer._matched_by_head, *self._roots)
-            stored = self._measure(stage, "matching", None, self._matched_by_head)
-            scores.matching = self._matching(stored, found.head_classes, by_transport=False)
-        sourceless = [metric.name for metric in metrics if needs_source_data(metric.function) and not differences]
-        for metric in (metric for metric in metrics if metric.name not in sourceless):
-            try:
-                scores.values[metric.name] = self._score(metric, differences)
-            except OTCEError as error:
-                scores.errors.append(str(error))
-        if not found.source:
-            scores.notes.append(f"No source data, so no {', '.join(['otce', *sourceless])}.")
-        if headless := [metric.name for metric in metrics if scores.values.get(metric.name, 0) is None]:
-            scores.notes.append(
-                f"No {'value for' if found.probabilities else 'classifier, so no'} {', '.join(headless)}."
-            )
-        return scores
+    is_solved = scores.matching is not None
+    if pair.probabilities and not is_solved:
+        stage = cache.stage("scores", _matched_by_head, candidate.code)
+        ((matched, _),) = timed.each(stage, "matching", [pair.key], partial(_matched_by_head, pair))
+        scores.matching = _matching(matched, target.classes, candidate.head_classes, by_transport=False)
+    sourceless = [metric.name for metric in metrics if needs_source_data(metric.function) and not is_solved]
+    for metric in (metric for metric in metrics if metric.name not in sourceless):
+        try:
+            scores.values[metric.name] = scorer.scores(metric, required=False)[0].value
+        except OTCEError as error:
+            scores.errors.append(str(error))
+    if not source:
+        scores.notes.append(f"No source data, so no {', '.join(['otce', *sourceless])}.")
+    if undefined := [metric.name for metric in metrics if scores.values.get(metric.name, 0) is None]:
+        scores.notes.append(f"No {'value for' if pair.probabilities else 'classifier, so no'} {', '.join(undefined)}.")
+    return scores
 
-    @property
-    def _roots(self) -> tuple[Any, ...]:
-        """The code that every stage runs."""
-        return self.found.code, CandidateScorer._measure
 
-    def _measure(self, stage: Stage, label: str, settings: Any, compute: Callable[[], Any]) -> Any:
-        return self.measurer.each(stage, label, [[self.found.key, settings]], lambda _: [compute()])[0].value
+def _solve_with_matching(pairs: Sequence[Pair], solver: SolverConfig) -> list[dict[str, Any]]:
+    source, target = pairs[0].source, pairs[0].target
+    assert source
+    flow = label_flow(source.features(), source.labels, target.features(), target.labels, solver)
+    values: Any = flow.cost, conditional_entropy(flow.between_groups), flow.marginal_error
+    return [dict(zip(TRANSPORT_COLUMNS, map(float, values), strict=True)) | _largest(flow.between_groups.T)]
 
-    def _probe(self) -> dict[str, Any]:
-        target = self.found.target
-        cloud = Cloud(target.features(), target.labels, len(target.classes))
-        probe = run_probe(cloud, target.groups, self.config.balanced, self.found.unseen)
-        return probe._asdict() | {"influence": probe.influence.tolist()}
 
-    def _predict(self) -> None:
-        target, stage = self.found.target, self.cache.stage("prediction", CandidateScorer._probe, *self._roots)
-        stored = self._measure(stage, "probes", self.config.balanced, self._probe)
-        probe = Probe(**stored | {"influence": torch.tensor(stored["influence"])})
-        self.scores.prediction = Prediction.of(probe)
-        if names := sorted(target.classes[label] for label in probe.unjudged_classes):
-            self.scores.notes.append(
-                f"Nothing can be held out of {', '.join(names[:5])}{' and others' * (len(names) > 5)}, "
-                "so the prediction leaves these classes out."
-            )
+def _matched_by_head(pair: Pair, _chosen: list[int]) -> list[dict[str, Any]]:
+    assert pair.probabilities
+    probabilities = pair.probabilities()
+    return [_largest(class_sums(probabilities, Cloud(probabilities, pair.target.labels, len(pair.target.classes))))]
 
-    @property
-    def _solving_stage(self) -> Stage:
-        return self.cache.stage("transport", CandidateScorer._transport, *self._roots)
 
-    def _flow(self) -> dict[str, Any]:
-        source, target = self.found.source, self.found.target
-        assert source
-        flow = label_flow(source.features(), source.labels, target.features(), target.labels, self.config.solver)
-        values = flow.cost, conditional_entropy(flow.between_groups), flow.marginal_error
-        return {"differences": list(map(float, values))} | _largest(flow.between_groups.T)  # type: ignore[arg-type]
-
-    def _transport(self) -> Differences:
-        source = self.found.source
-        assert source
-        stored = self._measure(self._solving_stage, "transport", self.config.solver, self._flow)
-        self.scores.matching = self._matching(stored, source.classes, by_transport=True)
-        self.scores.values |= dict(zip(TRANSPORT_COLUMNS, stored["differences"], strict=True))
-        return Differences(*torch.tensor(stored["differences"], dtype=torch.float64))
-
-    def _scored(self, metric: Metric, differences: Differences | None) -> float | None:
-        source, target, head = self.found.source, self.found.target, self.found.probabilities
-        zs, ys = (source.features(), source.labels) if source and differences else (None, None)
-        on_target = target.features(), target.labels, head() if head else None
-        inputs = MetricInputs(*on_target, zs, ys, differences, self.config.solver, target.groups)
-        return metric.score_if_defined(inputs, self.scores.name)
-
-    def _score(self, metric: Metric, differences: Differences | None) -> float | None:
-        stage = metric.stage(self.cache, self._solving_stage, CandidateScorer._scored, *self._roots)
-        compute = partial(self._scored, metric, differences)
-        return self._measure(stage, f"score {metric.name}", self.config.solver, compute)
-
-    def _matched_by_head(self) -> dict[str, Any]:
-        target, head = self.found.target, self.found.probabilities
-        assert head
-        return _largest(class_sums(head(), Cloud(head(), target.labels, len(target.classes))))
-
-    def _matching(self, stored: dict[str, Any], classes: list[str], by_transport: bool) -> Matching:
-        rows = [self.found.target.classes[row] for row in stored["rows"]]
-        columns = [classes[column] for column in stored["columns"]]
-        return Matching(torch.tensor(stored["shares"]), rows, columns, by_transport)
+def _matching(stored: dict[str, Any], target: Sequence[str], source: Sequence[str], by_transport: bool) -> Matching:
+    rows, columns = [target[row] for row in stored["rows"]], [source[column] for column in stored["columns"]]
+    return Matching(torch.tensor(stored["shares"]), rows, columns, by_transport)
 
 
 def _largest(mass: Tensor) -> dict[str, Any]:

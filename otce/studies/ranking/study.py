@@ -13,24 +13,21 @@ from typing import Any
 import pandas as pd
 import torch
 
-from otce.data.scored import ScoredImages, load_scored
+from otce.data.dataset import ImageSet
+from otce.data.readers.labelled import read_images
 from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE
-from otce.models.runtime import find_device
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
 from otce.schema.model import TENSOR_SUFFIXES, Candidate
 from otce.schema.solver import SolverConfig
 from otce.schema.trainer import TrainerConfig
-from otce.store.cache import Cache
-from otce.store.code import code_of
-from otce.store.files import default_cache_dir, user_path
-from otce.store.keys import digest
-from otce.studies.measured import Measurer
+from otce.store.files import default_cache_dir
 from otce.studies.plugins import load_metrics
 from otce.studies.ranking.candidates import CandidateFeatures, from_features, from_model
-from otce.studies.ranking.scores import CandidateScorer, Scores
-from otce.studies.timing import Stopwatch
+from otce.studies.ranking.sampling import scored_images
+from otce.studies.ranking.scores import Scores, score_candidate
+from otce.studies.workflow import Workflow
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +36,8 @@ _SIZES = ["classes", "width", "image_size", "source_samples", "target_samples"]
 
 @dataclass(frozen=True)
 class RankingResult:
+    """The table of `ranking.csv`, and what else a ranking's report is made from."""
+
     table: pd.DataFrame
     scores: list[Scores]  # in the table's order
     metrics: list[str]
@@ -47,6 +46,7 @@ class RankingResult:
 
     @property
     def failures(self) -> list[str]:
+        """A line on each candidate or score that failed."""
         return _failures(self.scores)
 
 
@@ -82,6 +82,12 @@ def _named(sources: Any) -> dict[str, Candidate]:
     return named
 
 
+def _holds_features(target: Any) -> bool:
+    if isinstance(target, str | PathLike):
+        return fspath(target).lower().endswith(TENSOR_SUFFIXES)
+    return hasattr(target, "shape") or (isinstance(target, Mapping) and "features" in target)
+
+
 @contextmanager
 def _isolated() -> Iterator[None]:
     """From the caller's gradients, random numbers and autocast."""
@@ -89,29 +95,26 @@ def _isolated() -> Iterator[None]:
         yield
 
 
-class Ranking:
-    """Making one checks the target and every setting; `run` then does the long work."""
+class Ranking(Workflow[EvaluateConfig]):
+    """Scores each candidate on the target. Its identity lacks the candidates' weights, which `candidate_keys` has."""
 
-    def __init__(self, target: str | Path | None, sources: Any, config: EvaluateConfig) -> None:
-        self.config, self.candidates = config, _named(sources)
-        self.cache, self.metrics = Cache.of(config), load_metrics(config.metrics)
-        self.code = code_of(type(self), *(metric.code for metric in self.metrics))
-        find_device(config.trainer)
-        self.target: ScoredImages | None = None
+    def __init__(self, target: Any, sources: Any, config: EvaluateConfig) -> None:
+        super().__init__(config)
+        self.candidates, self.metrics = _named(sources), load_metrics(config.metrics)
+        self.listed: ImageSet | None = None
+        self.target: ImageSet | None = None
         if target is None:
             if any(one.model is not None for one in self.candidates.values()):
                 raise InputError(
                     "a model needs a target: a folder of <class>/<image>, or a list of paths and labels. "
                     'Features go in sources as a file, or as {"features": ..., "labels": ...}'
                 )
-        elif not isinstance(target, str | PathLike) or fspath(target).lower().endswith(TENSOR_SUFFIXES):
-            raise InputError(
-                "target takes a folder or a list of images: features go in sources, and then need no target"
-            )
+        elif _holds_features(target):
+            raise InputError("target takes labelled images: features go in sources, and then need no target")
         else:
-            self.target = load_scored(
-                "target", user_path(target).absolute(), config.max_samples, config.seed, self.cache
-            )
+            self.listed = read_images(target, "target", self.cache)
+            self.target = scored_images(self.listed, config.max_samples, config.seed)
+        self.identify([self.target and self.target.key, list(self.candidates)], *(one.code for one in self.metrics))
 
     def candidate_keys(self) -> dict[str, str] | None:
         """Each candidate's `Scores.key`, or None if one fails. It loads them, and embeds nothing."""
@@ -122,9 +125,10 @@ class Ranking:
             return None
 
     def run(self) -> RankingResult:
+        """Scores and orders the candidates."""
         notes = list(self.target.notes) if self.target else []
         if self.target:
-            log.info("The target: %d images in %d classes", len(self.target.samples), len(self.target.classes))
+            log.info("The target: %d images in %d classes", len(self.target), len(self.target.classes))
         for note in notes:
             log.info(note)
         with _isolated():
@@ -156,23 +160,20 @@ class Ranking:
     def _scores(self, number: int, name: str) -> Scores:
         log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
         try:
-            found = self._features(name)
-            scores = CandidateScorer(found, self.config, self.cache, Measurer(Stopwatch(), name)).run(self.metrics)
+            return score_candidate(self._features(name), self.metrics, self.config.solver, self.config.balanced, self.cache)
         except OTCEError as error:
             return Scores(name, errors=[str(error)])
         except OSError:
             raise
         except Exception as error:  # A user's own model may raise anything.
             return Scores(name, errors=[f"{type(error).__name__}: {str(error).strip()[:300]}"])
-        groups, scores.class_sizes = found.target.groups, tuple(sorted(torch.bincount(found.target.labels).tolist()))
-        scores.rows_key = digest(found.target.labels.tolist(), None if groups is None else groups.tolist())
-        return scores
 
     def _features(self, name: str) -> CandidateFeatures:
-        candidate = self.candidates[name]
-        if candidate.model is not None:
-            return from_model(candidate, self.target, self.config, self.cache, name)
-        return from_features(candidate, self.target, self.config)
+        if (candidate := self.candidates[name]).model is None:
+            return from_features(name, candidate, self.listed, self.target, self.config)
+        assert self.listed
+        assert self.target
+        return from_model(name, candidate, self.listed, self.target, self.config, self.cache)
 
 
 def _add_otce(scores: Sequence[Scores]) -> list[str]:
@@ -210,7 +211,7 @@ def _table(scores: Sequence[Scores], metrics: list[str]) -> pd.DataFrame:
 
 
 def rank(
-    target: str | Path | None,
+    target: Any,
     sources: Any,
     *,
     balanced: bool = False,
@@ -229,7 +230,8 @@ def rank(
 ) -> pd.DataFrame:
     """One row for each of `sources`, best first, with the accuracy to expect of a head retrained on `target`.
 
-    `target` is a folder of classes or a list of paths and labels; it may be None if every source is features.
+    `target` is a folder of classes, a list of paths and labels, a torch Dataset or a LightningDataModule. It may be
+    None if every source is features.
     `sources` lists timm names, saved sources, modules, features files or `Candidate`s, or maps names to them.
     A candidate that fails gets a row with its `error`, and a warning. Other keywords are the solver's.
     """

@@ -1,41 +1,35 @@
 """The study on pixels: how well does each score follow a transferred segmenter's accuracy?"""
 
+from otce.schema.segmentation import SegmentationConfig
 import logging
 import math
 import statistics
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from lightning.pytorch.loggers import Logger
 from safetensors.torch import load_file
 
 from otce.data.readers.names import chosen
-from otce.data.readers.sequences import Frames, VideoSequence, load_sequences
+from otce.data.readers.sequences import VideoSequence, load_sequences
 from otce.metrics.fitted import OTCE
 from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
 from otce.metrics.plugin import jc_otce
-from otce.models.runtime import find_device
+from otce.models.model import WEIGHTS
+from otce.models.runtime import seeded
 from otce.models.segmenter import Segmenter
-from otce.models.source import WEIGHTS
 from otce.models.weights import serialised
 from otce.schema.checks import require
-from otce.schema.segmentation import SegmentationConfig
 from otce.schema.study import StudyConfig
-from otce.store.cache import Cache
-from otce.store.code import code_of
-from otce.store.identity import job_identity, run_identity
 from otce.store.keys import derive_seed
-from otce.studies.measured import Measurer
 from otce.studies.measurements import Part
 from otce.studies.plugins import load_metrics
 from otce.studies.segmentation.transfers import SegmenterTransfer
 from otce.studies.statistics import correlations, resamples
-from otce.studies.timing import Stopwatch
+from otce.studies.workflow import Workflow
 from otce.training.fit import Fitter
-from otce.training.modules.segmenter import train_segmenter
+from otce.training.modules.segmenter import FrameDataModule, SegmenterModule
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +38,8 @@ TRUTHS = ("accuracy", "mean_iou")
 
 @dataclass(frozen=True)
 class SegmentationResult:
+    """What a segmentation study's report is made from."""
+
     config: StudyConfig
     transfers: pd.DataFrame
     metrics: list[str]
@@ -53,14 +49,13 @@ class SegmentationResult:
     notes: list[str]
 
 
-class SegmentationStudy:
-    """Making one checks the data and every setting; `measure` then does the long work."""
+class SegmentationStudy(Workflow[StudyConfig]):
+    """Trains segmenters on each video sequence, and measures and scores their transfers to the others."""
 
     def __init__(self, config: StudyConfig) -> None:
+        super().__init__(config)
         assert config.segmentation
-        self.config, self.settings, self.stopwatch = config, config.segmentation, Stopwatch()
-        self.cache = Cache.of(config)
-        find_device(config.trainer)
+        self.settings = config.segmentation
         self.metrics = load_metrics(config.metrics)
         if any(metric.function is jc_otce for metric in self.metrics):
             # One class can hold nearly every pixel.
@@ -71,12 +66,10 @@ class SegmentationStudy:
             self.sequences = load_sequences(config.data, self.settings)
         self.sources = chosen("source_domain", config.source_domain, [one.name for one in self.sequences])
         contents = [[one.name, one.train.key, one.test.key] for one in self.sequences]
-        self.code = code_of(type(self), analyse_segmentation, *(metric.code for metric in self.metrics))
-        self.whole = run_identity(config, self.code, contents)
-        self.identity = job_identity(config, self.whole)
+        self.identify(contents, analyse_segmentation, *(metric.code for metric in self.metrics))
 
-    def measure(self, logger: Logger | None) -> tuple[Part, dict[str, Path]]:
-        config, fitter = self.config, Fitter(self.config.trainer, logger)
+    def measure(self, fitter: Fitter) -> tuple[Part, dict[str, Path]]:
+        """This job's transfers. It saves no sources, so the folders are none."""
         frames = {one.name: {"train": len(one.train.masks), "test": len(one.test.masks)} for one in self.sequences}
         details = {"frames": frames, "metrics": [metric.name for metric in self.metrics]}
         part = Part("segmentation", self.whole, {name: [] for name in frames}, details)
@@ -85,49 +78,49 @@ class SegmentationStudy:
                 log.info("Source %s, width %d", source.name, width)
                 model, key = self.segmenter(source, width, fitter)
                 for target in (one for one in self.sequences if one is not source):
-                    measurer = Measurer(self.stopwatch, f"{source.name} to {target.name}")
-                    transfer = SegmenterTransfer(model, source, target, config, fitter)
-                    found = transfer.measure(key, self.metrics, self.cache, measurer)
+                    measured = SegmenterTransfer(self, model, key, source, target).measure(self.metrics)
                     names = {"source": source.name, "width": width, "target": target.name}
-                    row = {"setting": "segmentation", "seed": config.seed, **names, **found}
+                    row = {"setting": "segmentation", "seed": self.config.seed, **names, **measured}
                     part.add(source.name, len(part.plan[source.name]), row)
                     part.plan[source.name].append(0)
         part.details["notes"] = [note for one in self.sequences for note in one.notes] + self.cache.ledger.kept
         return part, {}
 
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
-        settings, seed = self.settings, derive_seed(self.config.seed, "segmenter", source.name, width)
-        name = f"{source.name} width {width}"
-        build = partial(_save_trained, source.train, width, settings, seed, fitter, name)
-        inputs = [
-            source.train.key,
-            width,
-            settings.classes,
-            settings.steps,
-            settings.batch_size,
-            settings.learning_rate,
-        ]
+        """The sequence's source of this width, which is trained unless it is cached, and a digest of its weights."""
+        phase, seed = self.settings.phase, derive_seed(self.config.seed, "segmenter", source.name, width)
+        name, inputs = f"{source.name} width {width}", [source.train.key, width, self.settings.classes, phase, seed, fitter.key]
+        stage = fitter.stage(self.cache, "sources", None, _trained, serialised)
+
+        def save(folder: Path) -> None:
+            with fitter.resuming(stage, inputs) as resuming:
+                model = _trained(source, width, self.settings, seed, resuming, name)
+                (folder / WEIGHTS).write_bytes(serialised(model.state_dict()))
+
         with self.stopwatch.stage("pretraining"):
-            entry = self.cache.stage("sources", _save_trained).folder([*inputs, seed], build, f"the source {name}")
-        model = Segmenter(width, settings.classes)
+            entry = stage.folder(inputs, save, f"the source {name}")
+        model = Segmenter(width, self.settings.classes)
         model.load_state_dict(load_file(entry.path / WEIGHTS))
         return model, entry.checksums[WEIGHTS]
 
 
-def _save_trained(
-    frames: Frames, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str, folder: Path
-) -> None:
-    (folder / WEIGHTS).write_bytes(serialised(train_segmenter(frames, width, config, seed, fitter, name).state_dict()))
+def _trained(source: VideoSequence, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str) -> Segmenter:
+    with seeded(seed, fitter.config):
+        model = Segmenter(width, config.classes)
+    data = FrameDataModule(source.train, config.phase, seed)
+    fitter.fit(SegmenterModule(model, config.phase), data, config.phase, f"pretrain {name}")
+    return model
 
 
 def analyse_segmentation(config: StudyConfig, part: Part) -> SegmentationResult:
+    """The result of one job's measurements, or of merged ones."""
     transfers = pd.DataFrame(part.rows).astype({"predicted_accuracy": float})
     seconds, metrics = transfers.pop("seconds"), ["otce", *part.details["metrics"], "predicted_accuracy"]
     fixed = OTCE().predict(transfers["domain_difference"], transfers["task_difference"]) if len(seconds) > 1 else [0.0]
     transfers.insert(len(transfers.columns) - len(metrics) + 1, "otce", list(map(float, fixed)))
     medians = {metric: statistics.median(took[metric] for took in seconds) for metric in metrics}
-    found = _correlations(transfers, metrics, config.seed)
-    return SegmentationResult(config, transfers, metrics, found, part.details["frames"], medians, part.notes)
+    table = _correlations(transfers, metrics, config.seed)
+    return SegmentationResult(config, transfers, metrics, table, part.details["frames"], medians, part.notes)
 
 
 def _correlations(transfers: pd.DataFrame, metrics: list[str], seed: int) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """The head that finetuning starts from."""
 
+from otce.models.model import Model
+from otce.schema.solver import SolverConfig
 import torch
 from torch import Tensor, nn
 
@@ -22,22 +24,19 @@ class ScaledHead(nn.Module):
         self.register_buffer("mean", mean)
         self.scale, self.weight, self.bias = scale, nn.Parameter(weight), nn.Parameter(bias)
 
-    @classmethod
-    def random(cls, width: int, classes: int) -> ScaledHead:
-        linear = nn.Linear(width, classes)
-        return cls(torch.zeros(width), 1.0, linear.weight.data, linear.bias.data)
-
     def forward(self, features: Tensor) -> Tensor:
+        """The logits (n, classes) of features (n, width)."""
         return torch.addmm(self.bias, (features - self.mean) * self.scale, self.weight.T)
 
-    def as_linear(self) -> dict[str, Tensor]:
-        """The state of the `nn.Linear` that gives the same logits."""
-        weight = self.weight.detach() * self.scale
-        return {"weight": weight, "bias": self.bias.detach() - weight @ self.mean}
+    def as_linear(self) -> nn.Linear:
+        """The plain layer that gives the same logits."""
+        linear, weight = nn.Linear(*self.weight.T.shape, device="meta"), self.weight.detach() * self.scale
+        linear.weight, linear.bias = nn.Parameter(weight), nn.Parameter(self.bias.detach() - weight @ self.mean)
+        return linear
 
 
 def fitted_head(
-    features: Tensor, labels: Tensor, source: tuple[Tensor, Tensor], recipe: RecipeConfig, seed: int, fitter: Fitter
+    features: Tensor, labels: Tensor, source: Model, recipe: RecipeConfig, solver: SolverConfig, seed: int, fitter: Fitter
 ) -> ScaledHead:
     """A retrained head, or one that picks the nearest class mean."""
     config, (mean, scale) = recipe.head, standardisation(features)
@@ -47,13 +46,14 @@ def fitted_head(
         return ScaledHead(mean, scale * config.sharpness, head.weight / (scale * config.sharpness), head.bias.clone())
     means = class_means((features - mean) * scale, labels)
     # Shrinking helps by itself, so a control without the coupling shrinks too: towards the mean of all classes.
-    prior = _matched_source_means(*source, features, labels, recipe) if config.coupled else torch.zeros_like(means)
+    prior = _matched_source_means(source, features, labels, recipe, solver) if config.coupled else torch.zeros_like(means)
     means = means.lerp(prior, config.shrinkage)
     return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
 
 
-def _matched_source_means(zs: Tensor, ys: Tensor, zt: Tensor, yt: Tensor, recipe: RecipeConfig) -> Tensor:
+def _matched_source_means(source: Model, zt: Tensor, yt: Tensor, recipe: RecipeConfig, solver: SolverConfig) -> Tensor:
     """For each target class, the standardised source class means, weighted as the plan matches them to it."""
-    coupling = transport_loss(recipe.transport, 1).details(zs, ys, zt, yt).couplings[0].float()
+    zs, ys = source.features, source.labels
+    coupling = transport_loss(recipe.transport, solver, 1).details(zs, ys, zt, yt).couplings[0].float()
     mean, scale = standardisation(zs)
     return (coupling / coupling.sum(0)).T @ class_means((zs - mean) * scale, ys)

@@ -43,9 +43,9 @@ def _add_tile(_context: Any, out: Any, _row: Any, _column: Any, left: Any, rows:
             places = (builder.add(start, whole(lane)) for lane in range(0, TILE_COLUMNS, _LANES))
             return [builder.bitcast(at(array, place), vector.as_pointer()) for place in places]
 
-        own_rows = [builder.add(arguments[1], whole(row)) for row in range(TILE_ROWS)]
-        starts, targets = [builder.load(at(rows, row)) for row in own_rows], [vectors(out, row) for row in own_rows]
-        sums = [[cgutils.alloca_once_value(builder, builder.load(one, align=4)) for one in own] for own in targets]
+        tile_rows = [builder.add(arguments[1], whole(row)) for row in range(TILE_ROWS)]
+        starts, targets = [builder.load(at(rows, row)) for row in tile_rows], [vectors(out, row) for row in tile_rows]
+        sums = [[cgutils.alloca_once_value(builder, builder.load(one, align=4)) for one in line] for line in targets]
         with cgutils.for_range(builder, steps.nitems) as loop:
             step = builder.load(at(steps, loop.index))
             factors = [builder.load(one, align=4) for one in vectors(right, loop.index)]
@@ -56,8 +56,8 @@ def _add_tile(_context: Any, out: Any, _row: Any, _column: Any, left: Any, rows:
                 for factor, total in zip(factors, totals, strict=True):
                     term = builder.fmul(spread, factor, flags=["contract"])
                     builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for own, totals in zip(targets, sums, strict=True):
-            for target, total in zip(own, totals, strict=True):
+        for line, totals in zip(targets, sums, strict=True):
+            for target, total in zip(line, totals, strict=True):
                 builder.store(builder.load(total), target, align=4)
 
     return types.void(out, types.int64, types.int64, left, rows, steps, right), emit

@@ -1,16 +1,17 @@
-"""A linear head, and the parts of its recipe that both ways of training it share."""
+"""A linear head, and the parts of its recipe that all ways of training it share."""
 
 import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
 from otce.schema.head import HeadConfig
 
 
 class HeadTask(NamedTuple):
+    """What one head is trained on."""
+
     rows: Tensor  # indices into the shared features
     labels: Tensor  # from 0 to classes - 1
     classes: int
@@ -18,21 +19,15 @@ class HeadTask(NamedTuple):
 
 
 class Head(NamedTuple):
+    """A trained linear classifier of `features - mean`."""
+
     mean: Tensor
     weight: Tensor  # (classes, width)
     bias: Tensor
 
-    @classmethod
-    def of(cls, linear: nn.Linear) -> Head:
-        return cls(torch.zeros(()), linear.weight.detach(), linear.bias.detach())
-
     def logits(self, features: Tensor) -> Tensor:
+        """The logits (n, classes) of features (n, width)."""
         return torch.addmm(self.bias, features - self.mean, self.weight.T)
-
-    def evaluate(self, features: Tensor, labels: Tensor) -> tuple[float, float]:
-        """The accuracy and the mean log-likelihood."""
-        logits = self.logits(features)
-        return int((logits.argmax(1) == labels).sum()) / len(labels), -float(cross_entropy(logits, labels))
 
 
 def standardisation(features: Tensor) -> tuple[Tensor, float]:
@@ -46,4 +41,5 @@ def standardisation(features: Tensor) -> tuple[Tensor, float]:
 
 
 def learning_rate(config: HeadConfig, epoch: int) -> float:
+    """The rate in this epoch of a cosine decay."""
     return config.learning_rate * (1 + math.cos(math.pi * epoch / config.epochs)) / 2

@@ -1,4 +1,4 @@
-"""Retrains the linear heads of many tasks in one Lightning fit, on any device.
+"""Retrains the linear heads of many tasks at once, on any device.
 
 Each head has its own scaling, batches and momentum, so it ends as it would alone. Tasks of a
 similar size are stacked, and a step for the stack is two batched matrix products.
@@ -8,11 +8,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 import torch
-from lightning import LightningModule
 from torch import Tensor, nn
 
 from otce.schema.head import HeadConfig
-from otce.training.fit import Fitter
 from otce.training.heads.linear import Head, HeadTask, learning_rate, standardisation
 
 # Values in a stack's mini-batch and weights.
@@ -76,9 +74,6 @@ class _Epochs:
         self.stacks, self.batches = stacks, batches
         self.generators = [[torch.Generator().manual_seed(task.seed) for task in tasks] for tasks in stacks]
 
-    def __len__(self) -> int:
-        return len(self.stacks)
-
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         for tasks, generators in zip(self.stacks, self.generators, strict=True):
             counts = torch.tensor([[len(task.rows)] for task in tasks])
@@ -96,32 +91,11 @@ class _Epochs:
             )
 
 
-class RetrainHeadsModule(LightningModule):
-    """A training step is one epoch of one stack."""
-
-    features: Tensor
-
-    def __init__(self, features: Tensor, stacks: Sequence[Sequence[HeadTask]], config: HeadConfig) -> None:
-        super().__init__()
-        # The gradient has a closed form, and autograd would cost more than the step.
-        self.automatic_optimization = False
-        self.config = config
-        self.register_buffer("features", features)
-        self.stacks = [_Stack(features, tasks) for tasks in stacks]
-        self.registered = nn.ModuleList(self.stacks)
-
-    @torch.no_grad()
-    def training_step(self, epoch: tuple[Tensor, Tensor, Tensor], index: int) -> Tensor:
-        rate = learning_rate(self.config, self.current_epoch)
-        return self.stacks[index].epoch(self.features, *epoch, rate, self.config)
-
-    def configure_optimizers(self) -> None:
-        return None
-
-
+@torch.no_grad()
 def stacked_heads(
-    features: Tensor, tasks: Sequence[HeadTask], config: HeadConfig, fitter: Fitter, name: str
-) -> list[Head]:
+    features: Tensor, tasks: Sequence[HeadTask], config: HeadConfig, device: torch.device
+) -> tuple[list[Head], list[float]]:
+    """The heads on the CPU, and each epoch's mean loss. The gradient has a closed form, which is faster than autograd."""
     order = sorted(range(len(tasks)), key=lambda index: -len(tasks[index].rows))
     stacks: list[list[HeadTask]] = []
     room = 0
@@ -132,7 +106,12 @@ def stacked_heads(
             stacks.append([])
         stacks[-1].append(task)
         room -= 1
-    module = RetrainHeadsModule(features.float(), stacks, config)
-    fitter.fit(module, _Epochs(stacks, config.batches_per_epoch), config.epochs, name)
-    heads = dict(zip(order, (head for stack in module.stacks for head in stack.heads()), strict=True))
-    return [heads[index] for index in range(len(tasks))]
+    features = features.float()
+    trained, epochs = [_Stack(features, stack).to(device) for stack in stacks], _Epochs(stacks, config.batches_per_epoch)
+    features, losses = features.to(device), torch.zeros(config.epochs, device=device)
+    for epoch in range(config.epochs):
+        for stack, batches in zip(trained, epochs, strict=True):
+            rows, labels, shares = (part.to(device, non_blocking=True) for part in batches)
+            losses[epoch] += stack.epoch(features, rows, labels, shares, learning_rate(config, epoch), config)
+    heads = dict(zip(order, (head for stack in trained for head in stack.cpu().heads()), strict=True))
+    return [heads[index] for index in range(len(tasks))], (losses / len(trained)).tolist()

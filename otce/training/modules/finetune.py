@@ -1,133 +1,95 @@
-"""The Lightning modules that change a backbone for a target: the OTCE stage, and finetuning."""
+"""The module that finetunes a source on a target, with or without the OTCE loss."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
 
 import torch
-from lightning import LightningModule
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch import Tensor
 
-from otce.data.augment import augmented
 from otce.errors import InputError
 from otce.metrics.loss import OTCELoss
-from otce.models.preprocessing import Preprocessing
-from otce.schema.phase import PhaseConfig
+from otce.models.model import Model
 from otce.schema.recipe import RecipeConfig, TransportConfig
-from otce.training.batches import Batch
-from otce.training.optimiser import optimisation
+from otce.schema.solver import SolverConfig
+from otce.training.modules.classifier import ClassifierModule
+from otce.training.optimisers import total_steps
 
 
-def transport_loss(transport: TransportConfig, share_done: float) -> OTCELoss:
+def transport_loss(transport: TransportConfig, solver: SolverConfig, share_done: float) -> OTCELoss:
     """The loss that a recipe asks for, this far through a phase."""
     epsilon = transport.epsilon_at(share_done)
-    return OTCELoss(relative_epsilon=epsilon) if transport.relative else OTCELoss(epsilon)
+    absolute, relative = (None, epsilon) if transport.relative else (epsilon, None)
+    return OTCELoss(
+        absolute,
+        relative_epsilon=relative,
+        tolerance=solver.tolerance,
+        max_iterations=solver.max_iterations,
+        backend=solver.backend,
+    )
 
 
-class _Phase(LightningModule):
-    def __init__(
-        self,
-        backbone: nn.Module,
-        preprocessing: Preprocessing,
-        phase: PhaseConfig,
-        transport: TransportConfig,
-        steps: int,
-        seed: int,
-    ) -> None:
-        super().__init__()
-        self.backbone = backbone.to(memory_format=torch.channels_last)
-        self.preprocessing, self.phase, self.transport, self.steps = preprocessing, phase, transport, steps
-        self.norms = [module for module in backbone.modules() if isinstance(module, _BatchNorm)]
-        self.generator = torch.Generator().manual_seed(seed)
+class FinetuneModule(ClassifierModule):
+    """Trains a model for the target's classes by `recipe.finetune`.
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for norm in self.norms:
-            norm.train(mode and self.phase.batch_norm != "frozen")
-        return self
+    If it `needs_source`, a batch is `(images, labels, source_inputs, source_labels)`, where the source's inputs are
+    images or their features (m, width). It then adds `recipe.entropy_weight` times H(Yt|Ys) to the loss, and logs the
+    `entropy` and the plan's largest `marginal_error`. A loss that names `source_features` or `source_labels` gets them.
+    """
 
-    def embed(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """The features of the target's batch, and of the source's if there is one."""
-        target = self.preprocessing.normalised(augmented(batch.pixels / 255, self.phase.augment, self.generator))
-        if batch.source_inputs is None or batch.source_inputs.is_floating_point():
-            return self.backbone(target), batch.source_inputs
-        source = self.preprocessing.normalised(batch.source_inputs / 255)
+    def __init__(self, model: Model, recipe: RecipeConfig | None = None, solver: SolverConfig | None = None) -> None:
+        recipe = recipe or RecipeConfig()
+        super().__init__(model, recipe.finetune, recipe.head.learning_rate)
+        self.recipe, self.solver = recipe, solver or SolverConfig()
+        self.needs_source = recipe.entropy_weight > 0 or bool(self.loss_arguments & {"source_features", "source_labels"})
+
+    def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
+        """The loss of one batch."""
+        if not self.needs_source:
+            return super().training_step(batch, batch_idx)
+        images, labels, source_inputs, source_labels = batch
+        features, source_features = self.paired_features(images, source_inputs)
+        loss = self.classification_loss(features, labels, source_features=source_features, source_labels=source_labels)
+        if self.recipe.entropy_weight:
+            loss = loss + self.recipe.entropy_weight * self.entropy(source_features, source_labels, features, labels)
+        self.log_epoch_mean("loss", loss)
+        return loss
+
+    def paired_features(self, images: Tensor, source_inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The target's features (n, width) and the source's (m, width)."""
+        backbone = self.model.backbone
+        if source_inputs.ndim == 2:
+            return backbone(images), source_inputs
         if self.phase.batch_norm != "separate":
-            return self.backbone(torch.cat((target, source))).split([len(target), len(source)])
+            return backbone(torch.cat((images, source_inputs))).split([len(images), len(source_inputs)])
         with self._running_statistics_kept():
-            source_features = self.backbone(source)
-        return self.backbone(target), source_features
+            source_features = backbone(source_inputs)
+        return backbone(images), source_features
+
+    def entropy(self, zs: Tensor, ys: Tensor, zt: Tensor, yt: Tensor, pairs: int = 1) -> Tensor:
+        """H(Yt|Ys) of the whole batch over all devices, as the mean over `pairs` equal parts of it."""
+        parts, transport = [zs, ys, zt, yt], self.recipe.transport
+        if self.training and self.trainer.world_size > 1:
+            parts = [self.all_gather(part, sync_grads=part.requires_grad).flatten(0, 1) for part in parts]  # type: ignore[union-attr]
+        # Validation keeps to the last epsilon, so that its values compare.
+        anneals = self.training and transport.final_epsilon
+        share_done = self.global_step / max(1, total_steps(self.trainer) - 1) if anneals else 1
+        try:
+            details = transport_loss(transport, self.solver, share_done).details(*(part.chunk(pairs) for part in parts))
+        except InputError as error:
+            raise InputError(f"training diverged at step {self.global_step}: lower the learning rate ({error})") from None
+        if self.training:
+            self.log_epoch_mean("entropy", details.entropy)
+            self.log("marginal_error", details.marginal_error, on_step=False, on_epoch=True, batch_size=1, reduce_fx="max")
+        return details.entropy
 
     @contextmanager
     def _running_statistics_kept(self) -> Iterator[None]:
         """The model will serve the target, so the source must not move the statistics that it predicts with."""
-        for norm in self.norms:
-            norm.track_running_stats = False
+        layers = [layer for layer in self.batch_norms() if layer.training and layer.track_running_stats]
+        for layer in layers:
+            layer.track_running_stats = False  # type: ignore[assignment]
         try:
             yield
         finally:
-            for norm in self.norms:
-                norm.track_running_stats = True
-
-    def entropy(self, source: Tensor, target: Tensor, batch: Batch, step: int, pairs: int = 1) -> dict[str, Tensor]:
-        """H(Yt|Ys), averaged over the pairs of mini-batches, which are solved as one batch."""
-        assert batch.source_labels is not None
-        loss = transport_loss(self.transport, step / max(1, self.steps - 1))
-        try:
-            found = loss.details(*(part.chunk(pairs) for part in (source, batch.source_labels, target, batch.labels)))
-        except InputError as error:
-            raise InputError(f"training diverged at step {step}: lower the learning rate ({error})") from None
-        return {"entropy": found.entropy, "marginal_error": found.marginal_error}
-
-    def groups(self) -> list[dict[str, Any]]:
-        return [{"params": self.backbone.parameters(), "lr": self.phase.learning_rate}]
-
-    def configure_optimizers(self) -> Any:
-        cosine_steps = self.steps if self.phase.schedule == "cosine" else None
-        return optimisation(self.groups(), self.phase.weight_decay, cosine_steps, self.phase.optimiser)
-
-
-class OTCEStageModule(_Phase):
-    """Trains the backbone alone, to lower H(Yt|Ys) between paired mini-batches."""
-
-    def __init__(
-        self, backbone: nn.Module, preprocessing: Preprocessing, recipe: RecipeConfig, steps: int, seed: int
-    ) -> None:
-        super().__init__(backbone, preprocessing, recipe.stage, recipe.transport, steps, seed)
-        self.pairs = recipe.stage.pairs
-
-    def training_step(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        target, source = self.embed(batch)
-        assert source is not None
-        found = self.entropy(source, target, batch, step, self.pairs)
-        return {"loss": found["entropy"], **found}
-
-
-class FinetuneModule(_Phase):
-    """Trains the backbone and a head on the cross entropy, plus H(Yt|Ys) if the batches hold a source."""
-
-    def __init__(
-        self,
-        backbone: nn.Module,
-        head: nn.Module,
-        preprocessing: Preprocessing,
-        recipe: RecipeConfig,
-        steps: int,
-        seed: int,
-    ) -> None:
-        super().__init__(backbone, preprocessing, recipe.finetune, recipe.transport, steps, seed)
-        self.head, self.recipe = head, recipe
-
-    def training_step(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        target, source = self.embed(batch)
-        loss = cross_entropy(self.head(target), batch.labels)
-        if source is None:
-            return {"loss": loss}
-        found = self.entropy(source, target, batch, step)
-        return {"loss": loss + self.recipe.entropy_weight * found["entropy"], **found}
-
-    def groups(self) -> list[dict[str, Any]]:
-        rate = self.recipe.head.learning_rate or self.phase.learning_rate
-        return [*super().groups(), {"params": self.head.parameters(), "lr": rate}]
+            for layer in layers:
+                layer.track_running_stats = True  # type: ignore[assignment]

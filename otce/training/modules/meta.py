@@ -1,8 +1,6 @@
 """The meta-learners of the few-shot benchmark. Each starts from a source and trains on its data set alone."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -13,18 +11,17 @@ from torch.nn.functional import cross_entropy, mse_loss, normalize, one_hot
 
 from otce.data.augment import augmented
 from otce.data.episodes import Episode, Episodes
-from otce.models.source import Source
+from otce.models.model import Model
 from otce.schema.finetune import MetaConfig
 from otce.schema.phase import AugmentConfig
-from otce.training.optimiser import optimisation
+from otce.store.keys import derive_seed
+from otce.training.data_modules import StepDataModule
+from otce.training.optimisers import optimisation
 
 
 def episode_pixels(episode: Episode) -> tuple[Tensor, Tensor]:
     """The support and the queries, each (ways, images, 3, size, size)."""
-    support, query = (
-        part.pixels[torch.arange(len(part))].unflatten(0, (len(part.classes), -1))
-        for part in (episode.support, episode.query)
-    )
+    support, query = (part.pixels(range(len(part))).unflatten(0, (len(part.classes), -1)) for part in episode[:2])
     return support, query
 
 
@@ -32,35 +29,32 @@ def _labels(images: Tensor) -> Tensor:
     return torch.arange(len(images), device=images.device).repeat_interleave(images.shape[1])
 
 
-@dataclass(frozen=True)
-class SourceEpisodes:
-    episodes: Episodes
-    count: int
-    augment: AugmentConfig
+class EpisodeDataModule(StepDataModule):
+    """One augmented episode a step, as `episode_pixels` gives it."""
 
-    def __len__(self) -> int:
-        return self.count
+    def __init__(self, episodes: Episodes, config: MetaConfig, augment: AugmentConfig, seed: int) -> None:
+        super().__init__(config.phase, 1, seed)
+        self.episodes, self.augment = episodes, augment
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for number in range(self.count):
-            episode = self.episodes.draw(number)
-            generator = torch.Generator().manual_seed(episode.seed)
-            support, query = (
-                255 * augmented(part.flatten(0, 1) / 255, self.augment, generator).reshape(part.shape)
-                for part in episode_pixels(episode)
-            )
-            yield support, query
+    def training_batch(self, step: int) -> tuple[Tensor, ...]:
+        """The episode of this number."""
+        episode = self.episodes.draw(step)
+        return tuple(
+            255 * augmented(part.flatten(0, 1) / 255, self.augment, derive_seed(episode.seed, side)).reshape(part.shape)
+            for side, part in enumerate(episode_pixels(episode))
+        )
 
 
 class MetaLearner(LightningModule):
     """Maps a support set and queries to scores (queries, ways). In evaluation mode no query affects another."""
 
-    def __init__(self, source: Source, config: MetaConfig, ways: int) -> None:
+    def __init__(self, source: Model, config: MetaConfig, ways: int) -> None:
         super().__init__()
-        self.backbone = copy.deepcopy(source.backbone).to(memory_format=torch.channels_last)
+        self.backbone = copy.deepcopy(source.backbone)
         self.preprocessing, self.config = source.preprocessing, config
 
     def inputs(self, pixels: Tensor) -> Tensor:
+        """The backbone's input from pixels (ways, images, 3, size, size)."""
         return self.preprocessing.normalised(pixels.flatten(0, 1) / 255)
 
     def embed(self, support: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,24 +64,30 @@ class MetaLearner(LightningModule):
         return features[:count].unflatten(0, support.shape[:2]), features[count:]
 
     def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The loss of scores (queries, ways)."""
         return cross_entropy(scores, labels)
 
     def training_step(self, episode: tuple[Tensor, Tensor]) -> Tensor:
-        return self.loss(self(*episode), _labels(episode[1]))
+        """The loss of one episode."""
+        loss = self.loss(self(*episode), _labels(episode[1]))
+        self.log("loss", loss, on_step=False, on_epoch=True, batch_size=1)
+        return loss
 
     def configure_optimizers(self) -> Any:
-        return optimisation([{"params": self.parameters(), "lr": self.config.learning_rate}], 0.0, self.config.episodes)
+        """AdamW with a cosine decay."""
+        return optimisation([{"params": self.parameters(), "lr": self.config.learning_rate}], self.config.phase, self.trainer)
 
 
 class ProtoNet(MetaLearner):
     """Snell et al. 2017: the nearest class mean."""
 
-    def __init__(self, source: Source, config: MetaConfig, ways: int) -> None:
+    def __init__(self, source: Model, config: MetaConfig, ways: int) -> None:
         super().__init__(source, config, ways)
         # A source's distances are far too large to be logits, and the first steps would undo its training.
         self.log_scale = nn.Parameter(-source.features.var(0).sum().clamp_min(1e-12).log() + 2)
 
     def forward(self, support: Tensor, query: Tensor) -> Tensor:
+        """The scores, (queries, ways)."""
         shots, queries = self.embed(support, query)
         return -self.log_scale.exp() * (queries[:, None] - shots.mean(1)).square().sum(2)
 
@@ -95,11 +95,12 @@ class ProtoNet(MetaLearner):
 class MatchingNet(MetaLearner):
     """Vinyals et al. 2016, without full context embeddings: cosine attention over the support images."""
 
-    def __init__(self, source: Source, config: MetaConfig, ways: int) -> None:
+    def __init__(self, source: Model, config: MetaConfig, ways: int) -> None:
         super().__init__(source, config, ways)
         self.log_scale = nn.Parameter(torch.tensor(3.0))
 
     def forward(self, support: Tensor, query: Tensor) -> Tensor:
+        """The scores, (queries, ways)."""
         shots, queries = (normalize(features, dim=-1) for features in self.embed(support, query))
         return (self.log_scale.exp() * torch.einsum("qd,wsd->qws", queries, shots)).logsumexp(2)
 
@@ -107,7 +108,7 @@ class MatchingNet(MetaLearner):
 class RelationNet(MetaLearner):
     """Sung et al. 2018: a small network compares a query's feature map with each class's."""
 
-    def __init__(self, source: Source, config: MetaConfig, ways: int) -> None:
+    def __init__(self, source: Model, config: MetaConfig, ways: int) -> None:
         super().__init__(source, config, ways)
         blocks: Any = self.backbone
         # Its embedding is the four-block net with no pooling in the last two blocks.
@@ -122,21 +123,23 @@ class RelationNet(MetaLearner):
         )
 
     def forward(self, support: Tensor, query: Tensor) -> Tensor:
+        """The scores, (queries, ways)."""
         shots, queries = self.embed(support, query)
         pairs = self.of_query(queries)[:, None] + self.of_class(shots.mean(1))
         maps = pairs.flatten(0, 1).contiguous(memory_format=torch.channels_last)
         return self.relation(maps).view(pairs.shape[:2])
 
     def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The loss of scores (queries, ways)."""
         return mse_loss(scores.sigmoid(), one_hot(labels, scores.shape[1]).to(scores.dtype))
 
 
 class MAML(MetaLearner):
     """Finn et al. 2017: weights from which a few gradient steps on the support set do well."""
 
-    def __init__(self, source: Source, config: MetaConfig, ways: int) -> None:
+    def __init__(self, source: Model, config: MetaConfig, ways: int) -> None:
         super().__init__(source, config, ways)
-        head = nn.Linear(source.head.in_features, ways)
+        head = nn.Linear(source.width, ways)
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         self.backbone = nn.Sequential(self.backbone, head)
@@ -148,8 +151,9 @@ class MAML(MetaLearner):
         return self
 
     def forward(self, support: Tensor, query: Tensor) -> Tensor:
+        """The scores, (queries, ways)."""
         config, images = self.config.maml, self.inputs(support)
-        weights: dict[str, Tensor] = dict(self.backbone.named_parameters())
+        weights: dict[str, Tensor] = {name: one for name, one in self.backbone.named_parameters() if one.requires_grad}
         with torch.enable_grad():
             for _ in range(config.steps if self.training else config.test_steps):
                 loss = cross_entropy(functional_call(self.backbone, weights, images), _labels(support))

@@ -1,4 +1,4 @@
-"""Trains a source segmenter on one sequence."""
+"""The module that trains a source segmenter, and its batches."""
 
 from typing import Any
 
@@ -9,42 +9,49 @@ from torch.nn.functional import cross_entropy, interpolate
 
 from otce.data.augment import recoloured
 from otce.data.readers.sequences import VOID, Frames
-from otce.models.runtime import seeded
 from otce.models.segmenter import Segmenter
-from otce.schema.segmentation import SegmentationConfig
-from otce.training.batches import Batch, PairedBatches, Side
-from otce.training.fit import Fitter
-from otce.training.optimiser import optimisation
+from otce.schema.phase import PhaseConfig
+from otce.training.data_modules import StepDataModule
+from otce.training.optimisers import optimisation
 
-_COLOUR, _WEIGHT_DECAY = 0.3, 0.01
+
+class FrameDataModule(StepDataModule):
+    """Batches of frames (n, 3, height, width) from 0 to 1 and masks (n, height, width), mirrored and recoloured."""
+
+    def __init__(self, frames: Frames, phase: PhaseConfig, seed: int) -> None:
+        super().__init__(phase, len(frames.masks) / phase.batch_size, seed)
+        self.frames, self.phase = frames, phase
+
+    def training_batch(self, step: int) -> tuple[Tensor, Tensor]:
+        """The frames of this step, as bytes."""
+        rows = self.rows("frames", len(self.frames.masks), self.phase.batch_size, step)
+        return self.frames.pixels[rows], self.frames.masks[rows]
+
+    def on_after_batch_transfer(self, batch: tuple[Tensor, Tensor], dataloader_idx: int) -> tuple[Tensor, Tensor]:
+        """Augments on the device."""
+        draws = 2 * torch.rand(4, len(batch[0])) - 1
+        mirrored = (draws[0] < 0).view(-1, 1, 1, 1).to(batch[0].device)
+        pixels, masks = (torch.where(mirrored, part.flip(3), part) for part in (batch[0], batch[1][:, None]))
+        return recoloured(pixels / 255, self.phase.augment.colour * draws[1:]), masks[:, 0]
 
 
 class SegmenterModule(LightningModule):
-    """The cross entropy at the logits' own size, on frames that are mirrored and recoloured at random."""
+    """Trains a segmenter on the cross entropy at its logits' own size."""
 
-    def __init__(self, model: Segmenter, config: SegmentationConfig, seed: int) -> None:
+    def __init__(self, model: Segmenter, phase: PhaseConfig) -> None:
         super().__init__()
-        self.model = model.to(memory_format=torch.channels_last)
-        self.config, self.generator = config, torch.Generator().manual_seed(seed)
+        self.model, self.phase = model.to(memory_format=torch.channels_last), phase
 
-    def training_step(self, batch: Batch) -> Tensor:
-        mirrored = (torch.rand(len(batch.pixels), 1, 1, 1, generator=self.generator) < 0.5).to(self.device)
-        pixels, masks = (torch.where(mirrored, part.flip(3), part) for part in (batch.pixels, batch.labels[:, None]))
-        logits = self.model(recoloured(pixels / 255, _COLOUR, self.generator))
-        labels = interpolate(masks.float(), logits.shape[2:], mode="nearest-exact")[:, 0].long()
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        """The mean loss of the pixels that are not void."""
+        frames, masks = batch
+        logits = self.model(frames)
+        labels = interpolate(masks[:, None].float(), logits.shape[2:], mode="nearest-exact")[:, 0].long()
         # The mean would be NaN for a batch that is all void.
-        return cross_entropy(logits, labels, ignore_index=VOID, reduction="sum") / (labels != VOID).sum().clamp_min(1)
+        loss = cross_entropy(logits, labels, ignore_index=VOID, reduction="sum") / (labels != VOID).sum().clamp_min(1)
+        self.log("loss", loss, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+        return loss
 
     def configure_optimizers(self) -> Any:
-        groups = [{"params": self.parameters(), "lr": self.config.learning_rate}]
-        return optimisation(groups, _WEIGHT_DECAY, self.config.steps)
-
-
-def train_segmenter(
-    frames: Frames, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str
-) -> Segmenter:
-    with seeded(seed, fitter.config):
-        model = Segmenter(width, config.classes)
-        batches = PairedBatches(Side(frames.pixels, frames.masks, config.batch_size), None, config.steps, seed)
-        fitter.fit_steps(SegmenterModule(model, config, seed), batches, f"pretrain {name}")
-    return model
+        """The phase's optimiser and schedule."""
+        return optimisation([{"params": self.parameters(), "lr": self.phase.learning_rate}], self.phase, self.trainer)

@@ -1,0 +1,176 @@
+"""Reads a torch Dataset or a LightningDataModule in place, with no export to files."""
+
+import copy
+import operator
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, SubsetRandomSampler
+lazy from torchvision import transforms
+lazy from torchvision.transforms import v2
+
+from otce.components import with_arguments
+from otce.data.dataset import ImageSet, Sample
+from otce.data.readers.images import as_viewed, fingerprint
+from otce.data.readers.names import SPLIT_NAMES, TEST, TRAIN, VALIDATION, plain
+from otce.errors import InputError
+from otce.progress import progress
+from otce.schema.components import as_component, is_component
+
+_READ_TWICE = 64
+# A limited read takes this many items for each image that a class may have.
+_CLASSES_EXPECTED = 100
+# A Dataset need not be safe for threads.
+_ONE_AT_A_TIME = Lock()
+
+
+def read_torch_data(setting: str, data: Any, limit: int | None = None) -> ImageSet:
+    """Every item is read once, so the cache's keys follow the pixels themselves."""
+    try:
+        parts = _datasets(data)
+        samples = [one for split, dataset in parts.items() for one in _samples(setting, dataset, split, limit)]
+    except InputError as error:
+        raise InputError(f"{setting}: {error}") from None
+    return ImageSet(samples, list(dict.fromkeys(sample.label for sample in samples)))
+
+
+def _datasets(data: Any) -> dict[str, Any]:
+    """The Dataset of each split."""
+    if is_component(component := as_component(data)):
+        make = with_arguments(component)
+        try:
+            data = make()
+        except Exception as error:  # This runs the user's code.
+            raise InputError(f"{component['_target_']} failed: {type(error).__name__}: {error}") from error
+    if isinstance(data, Mapping):
+        if unknown := [str(name) for name in data if plain(str(name)) not in SPLIT_NAMES]:
+            raise InputError(f"a mapping needs a _target_, or train, val and test, and has {', '.join(unknown)}")
+        return {SPLIT_NAMES[plain(name)]: _only(_datasets(part)) for name, part in data.items()}
+    if hasattr(data, "train_dataloader"):
+        return _of_data_module(data)
+    if isinstance(data, DataLoader):
+        # The one sampler that says which items belong to a loader.
+        chosen = data.sampler.indices if isinstance(data.sampler, SubsetRandomSampler) else None
+        data = data.dataset if chosen is None else Subset(data.dataset, chosen)
+    if isinstance(data, IterableDataset) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise InputError(
+            f"it must be a path, a LightningDataModule, or a Dataset with a length, and is a {type(data).__name__}"
+        )
+    return {TRAIN: _without_normalisation(data)}
+
+
+def _only(parts: dict[str, Any]) -> Any:
+    if len(parts) > 1:
+        raise InputError("one split must be one Dataset, and is itself split")
+    return next(iter(parts.values()))
+
+
+def _of_data_module(module: Any) -> dict[str, Any]:
+    module.prepare_data()
+    parts = {}
+    for split, stage, hook in ((TRAIN, "fit", "train"), (VALIDATION, "", "val"), (TEST, "test", "test")):
+        loader = getattr(module, f"{hook}_dataloader")
+        # Lightning's own hook only raises.
+        if loader.__module__.partition(".")[0] in ("lightning", "pytorch_lightning"):
+            continue
+        if stage:
+            module.setup(stage)
+        if isinstance(given := loader(), DataLoader):
+            parts[split] = _only(_datasets(given))
+        elif given:
+            raise InputError(f"{hook}_dataloader must return one DataLoader, and returns a {type(given).__name__}")
+    return parts
+
+
+def _without_normalisation(dataset: Any) -> Any:
+    """Each model normalises the images in its own way. The user's object stays as it is."""
+    if isinstance(dataset, ConcatDataset):
+        return ConcatDataset(list(map(_without_normalisation, dataset.datasets)))
+    if isinstance(dataset, Subset):
+        return Subset(_without_normalisation(dataset.dataset), dataset.indices)
+    if steps := getattr(getattr(dataset, "transform", None), "transforms", None):
+        kept = [step for step in steps if not isinstance(step, transforms.Normalize | v2.Normalize)]
+        if len(kept) < len(steps):
+            dataset = copy.copy(dataset)
+            dataset.transform = transforms.Compose(kept)
+    return dataset
+
+
+def _class_names(dataset: Any) -> list[str]:
+    """Its `classes`, if the labels are places in them and no two are alike."""
+    if isinstance(dataset, Subset):
+        return _class_names(dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        first, *others = map(_class_names, dataset.datasets)
+        if any(names != first for names in others):
+            raise InputError("the parts of its ConcatDataset have different classes, so their labels would clash")
+        return first
+    names = [] if getattr(dataset, "target_transform", None) else list(map(str, getattr(dataset, "classes", ())))
+    return names if len(set(names)) == len(names) else []
+
+
+def _samples(setting: str, dataset: Any, split: str, limit: int | None) -> list[Sample]:
+    names, samples = _class_names(dataset), []
+    rows = range(len(dataset))
+    if limit:
+        rows = sorted(np.random.default_rng(0).permutation(len(dataset))[: limit * _CLASSES_EXPECTED].tolist())  # type: ignore[assignment]
+    with progress(f"Checking {setting}", len(rows), "image") as bar:
+        for row in rows:
+            try:
+                image, label, *_ = dataset[row]
+                name, pixels = _label_name(label, names), fingerprint(_as_image(image))
+            except Exception as error:  # This runs the user's code.
+                raise InputError(f"item {row} is no image with one class: {error}") from error
+            samples.append(Sample(Path(split, str(row)), name, pixels, split, None, partial(_read, dataset, row)))
+            bar.update()
+    if any(fingerprint(sample.open()) != sample.fingerprint for sample in samples[:_READ_TWICE]):
+        raise InputError(
+            "its images differ each time they are read, so copies could cross the split and nothing could be cached: "
+            "take the random transforms out, and set a phase's augment.* instead"
+        )
+    return samples
+
+
+def _read(dataset: Any, row: int) -> Image.Image:
+    with _ONE_AT_A_TIME:
+        image = dataset[row][0]
+    return _as_image(image)
+
+
+def _label_name(label: Any, names: list[str]) -> str:
+    if isinstance(label, str):
+        return label
+    try:
+        number = operator.index(label.item() if hasattr(label, "item") else label)
+    except TypeError, ValueError, RuntimeError:
+        raise ValueError(f"its label must be one integer or string, and is {str(label)[:60]}") from None
+    if names and not 0 <= number < len(names):
+        raise ValueError(f"its label is {number}, and the data set has {len(names)} classes")
+    return names[number] if names else str(number)
+
+
+def _as_image(image: Any) -> Image.Image:
+    """From a PIL image, or from an array or tensor with its channels first, last or absent."""
+    if isinstance(image, Image.Image):
+        return as_viewed(image)
+    pixels = image.detach().cpu().numpy() if isinstance(image, torch.Tensor) else np.asarray(image)
+    channels = [axis for axis in (0, 2) if pixels.ndim == 3 and pixels.shape[axis] in (1, 3, 4)]
+    if channels:
+        # Where both could be, a tensor has them first and an array last.
+        pixels = np.moveaxis(pixels, channels[0 if isinstance(image, torch.Tensor) else -1], 2)
+    elif pixels.ndim != 2:
+        raise ValueError(f"its shape is {pixels.shape}")
+    if pixels.dtype != np.uint8:
+        if pixels.dtype.kind != "f" or not -1e-3 <= pixels.min() <= pixels.max() <= 1 + 1e-3:
+            raise ValueError(
+                f"its {pixels.dtype} values run from {pixels.min():.3g} to {pixels.max():.3g}: give bytes, or floats "
+                "from 0 to 1 that are not normalised"
+            )
+        pixels = (255 * pixels.astype(np.float32)).round().astype(np.uint8)
+    return as_viewed(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))

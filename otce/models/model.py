@@ -1,0 +1,88 @@
+"""The one type for a model: a backbone, its preprocessing, and any classifier and source data."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from otce.data.readers.images import read_image
+from otce.errors import InputError
+from otce.models.preprocessing import Preprocessing
+from otce.models.weights import serialised, weights_digest
+from otce.store.code import Code, code_of
+from otce.store.files import user_path, versions, write_json
+from otce.store.keys import digest
+
+SOURCE_FORMAT = 1
+CARD, WEIGHTS, FEATURES, FINGERPRINTS = "source.json", "weights.safetensors", "features.safetensors", "fingerprints.json"
+_PREDICTED_AT_ONCE = 64
+
+
+class Model(nn.Module):
+    """Maps preprocessed images (n, 3, size, size) to logits (n, classes).
+
+    Attributes:
+        backbone: Maps the same images to features (n, width).
+        head: Maps features to logits. Without `classes` it passes them on.
+        preprocessing: Maps a PIL image to an input (3, size, size).
+        features, labels: A sample of its training images, (m, width) and (m,), so that OTCE needs none of them later.
+        seen: The fingerprints of all images that shaped it, so that none is later taken for a test image.
+    """
+
+    def __init__(self, architecture: str, backbone: nn.Module, preprocessing: Preprocessing, width: int) -> None:
+        super().__init__()
+        self.architecture, self.preprocessing, self.width = architecture, preprocessing, width
+        self.backbone = backbone
+        self.head: nn.Module = nn.Identity()
+        self.classes: list[str] = []
+        self.features, self.labels = torch.empty(0, width), torch.empty(0, dtype=torch.int64)
+        self.seen: set[str] = set()
+        self.provenance: dict[str, Any] = {}
+        self.notes: list[str] = []
+
+    def for_classes(self, classes: list[str]) -> Model:
+        """A copy of the backbone, with a random linear head for these classes."""
+        model = Model(self.architecture, copy.deepcopy(self.backbone), self.preprocessing, self.width)
+        model.head, model.classes = nn.Linear(self.width, len(classes)), classes
+        return model
+
+    def key(self) -> str:
+        """A digest of its weights and its preprocessing."""
+        return digest(weights_digest(self), self.architecture, self.preprocessing)
+
+    def code(self) -> Code:
+        """All that decides the backbone's features, apart from its weights."""
+        weights = tuple(self.backbone.state_dict(keep_vars=True).values())
+        return code_of(self.backbone, name="the model", keyed_apart=weights)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The logits."""
+        return self.head(self.backbone(images))
+
+    @torch.no_grad()
+    def predict(self, images: Iterable[str | Path | Image.Image]) -> list[str]:
+        """The class of each image, given as a path or a PIL image."""
+        if isinstance(images, str | Path | Image.Image):
+            raise InputError("predict takes a list of images: put a single one in brackets")
+        opened = (one if isinstance(one, Image.Image) else read_image(user_path(one)) for one in images)
+        device, predicted = next(self.eval().parameters()).device, []
+        for batch in batched(map(self.preprocessing, opened), _PREDICTED_AT_ONCE, strict=False):
+            predicted += self(torch.stack(batch).to(device)).argmax(1).tolist()
+        return [self.classes[label] for label in predicted]
+
+    def save(self, folder: str | Path) -> None:
+        """Writes the files that `load_source` reads."""
+        (folder := user_path(folder)).mkdir(parents=True, exist_ok=True)
+        (folder / WEIGHTS).write_bytes(serialised(self.state_dict()))
+        (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels}))
+        write_json(folder / FINGERPRINTS, sorted(self.seen))
+        card = {"architecture": self.architecture, "classes": self.classes, "preprocessing": asdict(self.preprocessing)}
+        write_json(
+            folder / CARD, {"format": SOURCE_FORMAT, **card, "provenance": self.provenance, "versions": versions()}
+        )

@@ -1,0 +1,121 @@
+"""The one scorer of a source and a target, for studies, rankings and segmenters alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from otce.errors import ConvergenceError
+from otce.metrics.differences import Differences, differences
+from otce.metrics.inputs import labelled_rows
+from otce.metrics.plugin import MetricInputs
+from otce.metrics.prediction.accuracy import Prediction
+from otce.metrics.prediction.probe import NothingHeldOutError, Probe, run_probe
+from otce.schema.columns import TRANSPORT_COLUMNS
+from otce.schema.solver import SolverConfig
+from otce.store.cache import Cache
+from otce.store.code import Code
+from otce.store.stage import Stage
+from otce.studies.plugins import Metric
+from otce.studies.timed_cache import Timed, TimedCache
+
+_SOLVED_AT_ONCE = 25
+
+
+class LabelledFeatures(NamedTuple):
+    """Rows whose features are made only on demand, so that a cached result embeds nothing."""
+
+    features: Callable[[], Tensor]  # (n, width)
+    labels: Tensor  # (n,), from zero
+    key: str  # a digest of the features, labels and groups
+    groups: Tensor | None = None  # (n,), from zero
+    classes: Sequence[str] = ()
+
+
+class Pair(NamedTuple):
+    """A target and any source data, through one model. `key` is a digest of all of it."""
+
+    name: str
+    target: LabelledFeatures
+    source: LabelledFeatures | None
+    probabilities: Callable[[], Tensor] | None  # of the source's head on the target, (n, source classes)
+    key: str
+    unseen: Tensor | None = None  # (n,): the target's rows that the model was not trained on, unless that is all
+
+
+def solve_together(pairs: Sequence[Pair], solver: SolverConfig) -> list[dict[str, Any]]:
+    """The `TRANSPORT_COLUMNS` of pairs that have one source, and so share a cost matrix."""
+    source = pairs[0].source
+    assert source
+    targets, labels = [pair.target.features() for pair in pairs], [pair.target.labels for pair in pairs]
+    solved = differences(source.features(), source.labels, targets, labels, **asdict(solver))
+    return [dict(zip(TRANSPORT_COLUMNS, values, strict=True)) for values in torch.stack(solved, 1).tolist()]
+
+
+@dataclass
+class PairScorer:
+    """Scores pairs of one source, and caches each result. `code` is all that makes the pairs' features.
+
+    Call `transport` first, if there are source data: the metrics that need those then get them.
+    """
+
+    pairs: Sequence[Pair]
+    solver: SolverConfig
+    cache: Cache
+    code: Code
+    timed: TimedCache
+    _solved: tuple[Stage, list[Timed]] | None = None
+    _transport_key: Any = None
+
+    def transport(self, solve: Callable[[Sequence[Pair], SolverConfig], list[dict[str, Any]]], key: Any = None) -> list[Timed]:
+        """For each pair, the `TRANSPORT_COLUMNS` and whatever else `solve` gives. `key` has its further settings."""
+        stage = self.cache.stage("transport", getattr(solve, "__func__", solve), PairScorer.transport, self.code)
+        keys = [[pair.key, self.solver, key] for pair in self.pairs]
+
+        def compute(chosen: list[int]) -> list[dict[str, Any]]:
+            return solve([self.pairs[index] for index in chosen], self.solver)
+
+        try:
+            self._solved = stage, self.timed.each(stage, "transport", keys, compute, _SOLVED_AT_ONCE)
+        except ConvergenceError as error:
+            raise ConvergenceError(f"{self.timed.name}: {error}") from None
+        self._transport_key = key
+        return self._solved[1]
+
+    def scores(self, metric: Metric, required: bool = True) -> list[Timed]:
+        """Each pair's score. Its time includes the transport problem's, if it only reads that."""
+        solving, solved = self._solved or (None, [Timed(None, 0)] * len(self.pairs))
+        stage = metric.stage(self.cache, solving, PairScorer._score, self.code)
+        keys = [[pair.key, self.solver, self._transport_key, required] for pair in self.pairs]
+        scores = self.timed.each(stage, f"score {metric.name}", keys, partial(self._score, metric, solved, required))
+        return [Timed(value, took + plan.seconds * metric.reads_plan) for (value, took), plan in zip(scores, solved, strict=True)]
+
+    def predictions(self, balanced: bool = False, paired: bool = False) -> list[tuple[Prediction | str, float]]:
+        """Each target's predicted accuracy, or why it has none, with the seconds. Only `paired` ones compare."""
+        stage = self.cache.stage("prediction", PairScorer._probe, self.code)
+        keys = [[one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced, paired] for one in self.pairs]
+        probes = self.timed.each(stage, "probes", keys, partial(self._probe, balanced, paired))
+        return [(probe if isinstance(probe, str) else _predicted(probe), seconds) for probe, seconds in probes]
+
+    def _score(self, metric: Metric, solved: list[Timed], required: bool, chosen: list[int]) -> list[float | None]:
+        (name, target, source, head, *_), plan = self.pairs[chosen[0]], solved[chosen[0]].value
+        on_source = (source.features(), source.labels) if source and plan else (None, None)
+        measured = Differences(*torch.tensor([plan[key] for key in TRANSPORT_COLUMNS], dtype=torch.float64)) if plan else None
+        on_target = target.features(), target.labels, head() if head else None
+        return [metric.score(MetricInputs(*on_target, *on_source, measured, self.solver, target.groups), name, required)]
+
+    def _probe(self, balanced: bool, paired: bool, chosen: list[int]) -> list[dict[str, Any] | str]:
+        pair = self.pairs[chosen[0]]
+        cloud = labelled_rows(("zt", "yt"), pair.target.features(), pair.target.labels)
+        try:
+            probe = run_probe(cloud, pair.target.groups, balanced, pair.unseen)
+        except NothingHeldOutError as error:
+            return [str(error)]
+        return [probe._asdict() | {"influence": probe.influence.tolist() if paired else []}]
+
+
+def _predicted(probe: dict[str, Any]) -> Prediction:
+    return Prediction.of(Probe(**probe | {"influence": torch.tensor(probe["influence"])}))

@@ -1,0 +1,98 @@
+"""The base of the modules that train an image classifier."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
+from torchmetrics import MetricCollection
+from torchmetrics.classification import MulticlassAccuracy
+
+from otce.components import build, with_arguments
+from otce.models.model import Model
+from otce.schema.phase import PhaseConfig
+from otce.training.optimisers import optimisation
+
+
+class ClassifierModule(LightningModule):
+    """Trains `model` in place, on batches of `(images, labels)`: (n, 3, size, size) and (n,).
+
+    It logs `loss` for each epoch, and `val_loss` and `val_accuracy` if there are validation images. To change it,
+    override `configure_loss`, `configure_metrics`, `parameter_groups` or any of Lightning's hooks.
+    """
+
+    def __init__(self, model: Model, phase: PhaseConfig, head_learning_rate: float | None = None) -> None:
+        super().__init__()
+        self.model, self.phase, self.head_learning_rate = model, phase, head_learning_rate or phase.learning_rate
+        self.loss = self.configure_loss()
+        self.loss_arguments = set(inspect.signature(getattr(self.loss, "forward", self.loss)).parameters)
+        self.val_metrics = self.configure_metrics()
+        self.train()
+
+    def configure_loss(self) -> Callable[..., Tensor]:
+        """A module or function of `(logits, labels)`. If it names `features`, it gets those too, (n, width)."""
+        if (component := self.phase.loss) is None:
+            return cross_entropy
+        function = with_arguments(component)
+        sizes = {"width": self.model.width, "classes": len(self.model.classes)}
+        return build(component, **sizes) if inspect.isclass(function.func) else function
+
+    def configure_metrics(self) -> MetricCollection:
+        """What is logged of the validation images' logits and labels."""
+        accuracy = MulticlassAccuracy(len(self.model.classes), average="micro", validate_args=False)
+        return MetricCollection({"accuracy": accuracy}, prefix="val_", compute_groups=False)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """The backbone at the phase's learning rate, and all else at the head's."""
+        backbone = set(self.model.backbone.parameters())
+        others = [one for one in self.parameters() if one not in backbone]
+        return [
+            {"params": list(self.model.backbone.parameters()), "lr": self.phase.learning_rate},
+            {"params": others, "lr": self.head_learning_rate},
+        ]
+
+    def configure_optimizers(self) -> Any:
+        """The phase's optimiser and schedule."""
+        return optimisation(self.parameter_groups(), self.phase, self.trainer)
+
+    def batch_norms(self) -> list[nn.Module]:
+        """The backbone's BatchNorm layers."""
+        return [layer for layer in self.model.backbone.modules() if isinstance(layer, _BatchNorm)]
+
+    def train(self, mode: bool = True) -> Self:
+        """With `batch_norm=frozen`, those layers keep the statistics that they came with."""
+        super().train(mode)
+        for layer in self.batch_norms() if self.phase.batch_norm == "frozen" else ():
+            layer.eval()
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The logits, (n, classes)."""
+        return self.model(images)
+
+    def classification_loss(self, features: Tensor, labels: Tensor, **others: Tensor) -> Tensor:
+        """The loss of the head on these features. Of `others`, it gets those that it names."""
+        offered = {"features": features, **others}
+        return self.loss(self.model.head(features), labels, **{key: offered[key] for key in offered.keys() & self.loss_arguments})
+
+    def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
+        """The loss of one batch."""
+        images, labels = batch
+        loss = self.classification_loss(self.model.backbone(images), labels)
+        self.log_epoch_mean("loss", loss)
+        return loss
+
+    def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
+        """`val_loss` is the cross entropy whatever loss trains, so that runs compare."""
+        images, labels = batch
+        logits = self(images).float()
+        self.val_metrics.update(logits, labels)
+        self.log("val_loss", cross_entropy(logits, labels), batch_size=len(labels), sync_dist=True)
+        self.log_dict(self.val_metrics)
+
+    def log_epoch_mean(self, name: str, value: Tensor) -> None:
+        """Logs the mean of a training step's value over the epoch and the devices."""
+        self.log(name, value, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
