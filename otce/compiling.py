@@ -32,10 +32,10 @@ def cached_njit(**options: Any) -> Callable[[Any], Any]:
 
 
 def _sources_digest(function: Any) -> str:
-    """Of the function's file, and of the files of its package that this imports, however indirectly."""
-    own = Path(inspect.getfile(function))
+    """A hash of the function's file, and of every file of its package that this imports, however indirectly."""
+    defining_file = Path(inspect.getfile(function))
     package, *inner = function.__module__.split(".")
-    root, paths, digest = own.parents[len(inner)], [own], hashlib.sha256()
+    root, paths, digest = defining_file.parents[len(inner)], [defining_file], hashlib.sha256()
     for path in paths:
         digest.update(source := path.read_bytes())
         for parts in _imported_names(source, path.relative_to(root).parts):

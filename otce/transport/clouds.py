@@ -1,4 +1,4 @@
-"""The front door for point clouds: how much mass moves between groups of points, and at what cost."""
+"""Transport between point clouds: how much mass moves between groups of points, and at what cost."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from otce.schema.solver import SolverConfig
 from otce.transport.cost import MOST_STORED_ENTRIES, RowCost, StoredCost, product_cost
-from otce.transport.dense.solver import member, require_dense_size, solve_dense
+from otce.transport.dense.solver import require_dense_size, solve_dense, unbatched
 from otce.transport.derivatives import first_order
 from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
@@ -26,17 +26,19 @@ _MOST_BATCH_ENTRIES = 2**27
 
 
 class Cloud(NamedTuple):
-    points: Tensor  # (n, d), uniformly weighted
+    """Uniformly weighted points, each in one group, such as its class."""
+
+    points: Tensor  # (n, d)
     groups: Tensor  # (n,), from 0 to group_count - 1
     group_count: int
 
 
 class Flow(NamedTuple):
-    """In float64; the first two are differentiable in the points."""
+    """A plan summed over pairs of groups, in float64. The first two fields are differentiable in the points."""
 
-    between_groups: Tensor
-    cost: Tensor | None
-    marginal_error: Tensor
+    between_groups: Tensor  # (source groups, target groups), with a total of one
+    cost: Tensor | None  # (), sum(P * C)
+    marginal_error: Tensor  # (), L1
 
 
 class _Problem(NamedTuple):
@@ -66,7 +68,7 @@ class _Problem(NamedTuple):
 class _Solved(NamedTuple):
     flow: Flow
     # Only a gradient needs these, and many dense plans would fill the memory.
-    kept: tuple[Pair, Plan] | None
+    saved: tuple[Pair, Plan] | None
 
     @classmethod
     def of(cls, problem: _Problem, pair: Pair, solution: Solution) -> _Solved:
@@ -78,39 +80,39 @@ class _Solved(NamedTuple):
 
 
 class _ImplicitFlow(torch.autograd.Function):
-    """Hands out a finished flow as a function of the points."""
+    """Attaches the implicit gradient to a flow that is already solved."""
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, y: Tensor, problem: _Problem, solved: _Solved, epsilon: float
     ) -> tuple[Tensor, Tensor | None]:
         ctx.inputs, ctx.groups = (x, y), (problem.rows.groups, problem.columns.groups)
-        ctx.kept, ctx.epsilon = solved.kept, epsilon
+        ctx.saved, ctx.epsilon = solved.saved, epsilon
         ctx.set_materialize_grads(False)
         pooled, cost, _ = solved.flow
         return pooled.clone(), None if cost is None else cost.clone()
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, by_groups: Tensor | None, by_cost: Tensor | None) -> tuple[Tensor | None, ...]:
-        (pair, plan), (row_groups, column_groups) = ctx.kept, ctx.groups
-        by_mass = plan.mass.new_zeros((), dtype=torch.float64)
-        if by_groups is not None:
-            by_mass = by_groups[plan.by_row(row_groups), plan.by_column(column_groups)]
-        if by_cost is not None:
-            # C is -epsilon log P plus the potentials, which all plans with these marginals weigh alike.
-            by_mass = by_mass - by_cost * ctx.epsilon * plan.mass.double().clamp_min(1e-300).log()
-        by_entry = implicit_gradients(plan, ctx.epsilon, by_mass).cost
-        if by_cost is not None:
-            by_entry += by_cost * plan.mass
-        operator = plan.to_operator((-2 * by_entry).to(pair.x.dtype))
+    def backward(ctx: Any, grad_pooled: Tensor | None, grad_cost: Tensor | None) -> tuple[Tensor | None, ...]:
+        (pair, plan), (row_groups, column_groups) = ctx.saved, ctx.groups
+        grad_mass = plan.mass.new_zeros((), dtype=torch.float64)
+        if grad_pooled is not None:
+            grad_mass = grad_pooled[plan.by_row(row_groups), plan.by_column(column_groups)]
+        if grad_cost is not None:
+            # C = f + g - epsilon log P, and f + g costs the same under every plan with these marginals.
+            grad_mass = grad_mass - grad_cost * ctx.epsilon * plan.mass.double().clamp_min(1e-300).log()
+        grad_entries = implicit_gradients(plan, ctx.epsilon, grad_mass).cost
+        if grad_cost is not None:
+            grad_entries += grad_cost * plan.mass
+        operator = plan.to_operator((-2 * grad_entries).to(pair.x.dtype))
         gradients: list[Tensor | None] = [None, None]
         with exact_products(pair.x.device):
-            for side, (own, matrix) in enumerate(((pair, operator), (pair.swapped(), operator.t()))):
+            for side, (oriented, matrix) in enumerate(((pair, operator), (pair.swapped(), operator.t()))):
                 if ctx.needs_input_grad[side]:
-                    gradient = matrix @ own.y
-                    if by_cost is not None:
-                        gradient += (2 * by_cost / len(own.x)) * (own.x + own.shift)
+                    gradient = matrix @ oriented.y
+                    if grad_cost is not None:
+                        gradient += (2 * grad_cost / len(oriented.x)) * (oriented.x + oriented.shift)
                     gradients[side] = gradient
         return *gradients, None, None, None
 
@@ -118,7 +120,10 @@ class _ImplicitFlow(torch.autograd.Function):
 def transport_clouds(
     sources: Sequence[Cloud], targets: Sequence[Cloud], config: SolverConfig, with_cost: bool
 ) -> list[Flow]:
-    """The entropic flow from each source to its target, for the squared Euclidean cost."""
+    """Solve entropic transport from each source to its target, for the squared Euclidean cost.
+
+    Points are (m, d) and (n, d), all on one device. `Flow.cost` is None unless `with_cost` is set.
+    """
     problems = [_Problem.of(source, target, with_cost) for source, target in zip(sources, targets, strict=True)]
     device = sources[0].points.device
     with exact_products(device):
@@ -209,6 +214,6 @@ def _solve_batch(problems: Sequence[_Problem], config: SolverConfig) -> list[_So
     )
     batch = solve_dense(cost, a, b, Schedule(config, any(problem.for_gradient for problem in problems)))
     return [
-        _Solved.of(problem, pair, member(batch, index, *problem.shape))
+        _Solved.of(problem, pair, unbatched(batch, index, *problem.shape))
         for index, (problem, pair) in enumerate(zip(problems, pairs, strict=True))
     ]

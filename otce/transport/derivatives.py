@@ -17,7 +17,7 @@ def reverse_mode[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
-        # Nothing is compiled before this module is loaded, and loading it takes seconds.
+        # Importing Dynamo takes seconds, and nothing is being compiled if it is not loaded yet.
         if "torch._dynamo" not in sys.modules:
             return _checked_call(function, args, kwargs)
         untraced = torch.compiler.disable(_checked_call, reason="otce's solver needs a graph break: no fullgraph=True")
@@ -27,7 +27,7 @@ def reverse_mode[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _checked_call[R](function: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
-    # A new tensor shows a transform that none of the arguments is part of.
+    # A new tensor reveals an active transform even if it wraps none of the arguments.
     _require_plain((torch.empty(0), *args, *kwargs.values()))
     return function(*args, **kwargs)
 
@@ -46,7 +46,7 @@ def _require_plain(values: Iterable[Any]) -> None:
 
 
 def _is_transformed(tensor: Tensor) -> bool:
-    """Such a tensor has no memory of its own. Nor has a sparse one."""
+    """Whether `torch.func` has wrapped the tensor: it then has no storage, although it is not sparse."""
     try:
         tensor.untyped_storage()
     except RuntimeError:
@@ -55,33 +55,33 @@ def _is_transformed(tensor: Tensor) -> bool:
 
 
 def first_order(backward: _Backward) -> _Backward:
-    """For the `backward` of an autograd function that keeps its input tensors as `ctx.inputs`.
+    """Make second derivatives raise. Decorates the `backward` of a function that keeps its inputs as `ctx.inputs`.
 
-    torch's `once_differentiable` cuts the gradients off from the inputs, so `autograd.grad` takes them for constants.
-    Here they hang on all that they depend on, and any derivative that needs theirs raises.
+    torch's `once_differentiable` detaches the gradients from the inputs, so `autograd.grad` takes them for constants.
+    Here they stay attached to all that they depend on, and any derivative that passes through them raises.
     """
 
     @reverse_mode
     @wraps(backward)
-    def guarded(ctx: Any, *by_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
+    def guarded(ctx: Any, *grad_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         with torch.no_grad():
-            gradients = backward(ctx, *by_outputs)
+            gradients = backward(ctx, *grad_outputs)
         if not torch.is_grad_enabled():
             return gradients
-        return tuple(None if one is None else _Final.apply(one, *ctx.inputs, *by_outputs) for one in gradients)
+        return tuple(None if one is None else _LastGradient.apply(one, *ctx.inputs, *grad_outputs) for one in gradients)
 
     return guarded
 
 
-class _Final(torch.autograd.Function):
-    """Hands out a gradient that cannot be differentiated."""
+class _LastGradient(torch.autograd.Function):
+    """Passes a gradient on, and raises if it is differentiated."""
 
     @staticmethod
-    def forward(_ctx: Any, gradient: Tensor, *_causes: Tensor | None) -> Tensor:
+    def forward(_ctx: Any, gradient: Tensor, *_dependencies: Tensor | None) -> Tensor:
         return gradient.clone()
 
     @staticmethod
-    def backward(_ctx: Any, _by_gradient: Tensor) -> None:
+    def backward(_ctx: Any, _grad_output: Tensor) -> None:
         raise NotImplementedError(
             "otce's solver is differentiable only once, and this differentiates its gradient: "
             "detach that gradient, or take finite differences of it"
@@ -93,6 +93,7 @@ class FirstOrderInputs(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Copies of the inputs."""
         ctx.inputs = inputs
         outputs = tuple(one.clone() for one in inputs)
         ctx.mark_non_differentiable(*(new for new, old in zip(outputs, inputs, strict=True) if not old.requires_grad))
@@ -101,4 +102,5 @@ class FirstOrderInputs(torch.autograd.Function):
     @staticmethod
     @first_order
     def backward(_ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        """The gradients unchanged, marked so that differentiating them raises."""
         return gradients

@@ -14,6 +14,7 @@ _FEWEST_THREADED_ENTRIES = 2**15
 
 
 def uses_sparse(device: torch.device, config: SolverConfig) -> bool:
+    """Whether the sparse CPU back end takes the problem, as opposed to the dense one."""
     if config.backend == "sparse" and device.type != "cpu":
         raise InputError(f"backend 'sparse' runs on the CPU only, and the input is on {device}")
     return device.type == "cpu" and config.backend != "dense"

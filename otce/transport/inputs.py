@@ -11,7 +11,7 @@ from otce.errors import InputError
 
 
 def as_finite_tensor(name: str, values: Any) -> Tensor:
-    """`values` as float32 or float64, without a copy where they already are."""
+    """`values` as a float32 or float64 tensor, copied only if needed. An `InputError` calls the argument `name`."""
     if isinstance(values, list | tuple) and values and all(isinstance(row, Tensor) for row in values):
         if len({row.shape for row in values}) > 1:
             raise InputError(f"{name} is not a rectangular array: its rows differ in length")

@@ -16,12 +16,13 @@ class Pair(NamedTuple):
     So the solver gets -2 x.y alone, which stays exact however far apart the clouds are.
     """
 
-    x: Tensor
-    y: Tensor
-    shift: Tensor  # the origin of x minus that of y
+    x: Tensor  # (m, d)
+    y: Tensor  # (n, d)
+    shift: Tensor  # (d,): the origin of x minus that of y
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, epsilon: float) -> Pair:
+        """Centre `x` (m, d) and `y` (n, d), in float64 if float32 would round their cost by a part of `epsilon`."""
         if x.dtype != y.dtype:
             x, y = x.double(), y.double()
         x_origin, y_origin = x.mean(0), y.mean(0)
@@ -33,10 +34,11 @@ class Pair(NamedTuple):
         return pair
 
     def swapped(self) -> Pair:
+        """The pair of the transposed cost."""
         return Pair(self.y, self.x, -self.shift)
 
     def constant(self) -> Tensor:
-        """The rest of the transport cost, which every plan with uniform marginals has."""
+        """The scalar `sum(P * C) - sum(P * -2 x.y)`, which is the same for every plan with uniform marginals."""
         shift = self.shift.double()
         squares = _norms(self.x).double().square().mean() + _norms(self.y).double().square().mean()
         return squares + shift @ (shift + 2 * (self.x.mean(0) - self.y.mean(0)))

@@ -1,4 +1,4 @@
-"""The potentials that a caller gets, also for the points that were too light to be solved for."""
+"""The dual potentials that `sinkhorn` returns, also for points whose weight was too small to solve for."""
 
 import math
 
@@ -31,8 +31,8 @@ def completed_potentials(
     return f, _filled(g - log_b, light_columns, f + log_a, cost.mT, epsilon)
 
 
-def _filled(own: Tensor, light: Tensor, other: Tensor, cost: Tensor, epsilon: float) -> Tensor:
-    """Gives each light row the potential at which it sends just its weight."""
+def _filled(potential: Tensor, light: Tensor, other: Tensor, cost: Tensor, epsilon: float) -> Tensor:
+    """Give each row of negligible weight the potential at which it sends exactly that weight."""
     problem, row = light.nonzero(as_tuple=True)
-    own[problem, row] = -epsilon * ((other[problem] - cost[problem, row]) / epsilon).logsumexp(1)
-    return own
+    potential[problem, row] = -epsilon * ((other[problem] - cost[problem, row]) / epsilon).logsumexp(1)
+    return potential

@@ -25,11 +25,12 @@ def working_dtype(given: torch.dtype, magnitude: float, epsilon: float) -> torch
 
 
 def result_dtype(*given: torch.dtype) -> torch.dtype:
+    """The type of a result: float64 if any input was, and otherwise float32."""
     return torch.float64 if torch.float64 in given else torch.float32
 
 
 def working_device(given: torch.device) -> torch.device:
-    """The solver keeps its potentials in float64, which Apple's GPUs lack."""
+    """The device to solve on: `given`, or the CPU for Apple's GPUs, which lack float64."""
     return torch.device("cpu") if given.type == "mps" else given
 
 
@@ -52,8 +53,8 @@ def _raise_precision(switches: list[Any], undo: ExitStack) -> None:
         older = torch.get_float32_matmul_precision()
     for switch in switches:
         # "none" inherits the global setting; restoring the value read would end that.
-        found, switch.fp32_precision = switch.fp32_precision, "none"
-        undo.callback(setattr, switch, "fp32_precision", "none" if switch.fp32_precision == found else found)
+        previous, switch.fp32_precision = switch.fp32_precision, "none"
+        undo.callback(setattr, switch, "fp32_precision", "none" if switch.fp32_precision == previous else previous)
         switch.fp32_precision = "ieee"
     if older is not None:
         undo.callback(torch.set_float32_matmul_precision, older)

@@ -28,7 +28,7 @@ def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
 
 
 def inner_products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """`left @ right.T`, without a gradient. `out` is memory that it may use for the result."""
+    """`left @ right.T` (m, n) for (m, d) and (n, d), without a gradient. `out` is memory that it may use."""
     (m, width), n = left.shape, len(right)
     if left.device.type != "cpu":
         return left @ right.T

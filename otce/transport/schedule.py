@@ -12,7 +12,7 @@ _LOOSEST_TOLERANCE = 0.06
 # A stage that needs more iterations than this is moving mass that a warmer one should have moved.
 _PATIENCE = 100
 _TIGHTENING = 0.1
-# The gradient rides on entries far smaller than those that the value needs.
+# The gradient depends on entries far smaller than those that the value needs.
 _GRADIENT_TOLERANCE = 1e-9
 _REFINING_STEPS = 20
 
@@ -20,20 +20,20 @@ _REFINING_STEPS = 20
 class StepRules(NamedTuple):
     """A damped Newton step on the column potentials, in units of epsilon.
 
-    Column j is damped by |gap_j| / limit + damping * error / n. By the maximum principle the
-    first term keeps every move under `limit`, and both fade as the marginals are met.
+    With gap = b - column sums, column j is damped by |gap_j| / limit + damping * error / n. By the maximum
+    principle the first term keeps every move under `limit`, a trust radius, and both fade as the marginals are met.
     """
 
     first_limit: float = 4.0
     largest_limit: float = 16.0
     damping: float = 0.01
-    # Shares of the gain that the slope promises: a step needs the first; the second widens the limit.
+    # Armijo's rule: a step must gain the first fraction of what the slope promises. The second widens the limit.
     sufficient_gain: float = 0.1
     good_gain: float = 0.5
     backtracks: int = 20
     # Conjugate gradients stop at this relative residual, or after this many products.
     accuracy: float = 0.17
-    most_products: int = 200
+    max_products: int = 200
     # A step need not be much more exact than the error that it is to remove. So the Hessian
     # leaves out the shares under this part of the error, and under this bound.
     cutoff_by_error: float = 0.25
@@ -44,18 +44,20 @@ STEP_RULES = StepRules()
 
 
 class Stage(NamedTuple):
+    """One step of epsilon scaling: solve at `epsilon` to a marginal error of `tolerance`."""
+
     epsilon: float
     tolerance: float
     final: bool
 
 
 class Schedule:
-    """The stages of one solve, and the iterations that it has used."""
+    """The epsilon scaling of one solve, and the iterations that it has used."""
 
     def __init__(self, config: SolverConfig, for_gradient: bool = False) -> None:
         self.config, self.for_gradient = config, for_gradient
         # The error to work towards; only `config.tolerance` has to be met.
-        self.aim = min(config.tolerance, _GRADIENT_TOLERANCE if for_gradient else math.inf)
+        self.target_error = min(config.tolerance, _GRADIENT_TOLERANCE if for_gradient else math.inf)
         self.iterations = 0
         self.careful = False
         self._deadline = config.max_iterations
@@ -64,12 +66,12 @@ class Schedule:
         self._range = 0.0
 
     @property
-    def left(self) -> int:
+    def remaining_iterations(self) -> int:
         """The iterations that the current stage may still take."""
         return self._deadline - self.iterations
 
-    def count_aside(self, iterations: int) -> None:
-        """Count iterations that are too cheap to use up the stage's patience."""
+    def count_cheap(self, iterations: int) -> None:
+        """Count iterations towards `max_iterations`, but not towards the limit at which a stage is called stuck."""
         self.iterations += iterations
         self._deadline = min(self._deadline + iterations, self.config.max_iterations)
 
@@ -104,26 +106,30 @@ class Schedule:
             # Mass left misplaced costs ever more steps to move, so the tolerance falls with epsilon.
             tolerance = min(max(0.35 * warm / spread, self.config.tolerance / 2), _LOOSEST_TOLERANCE)
             yield Stage(warm, self.config.tolerance / 4 if self.careful else tolerance, final=False)
-        yield Stage(epsilon, self.aim, final=True)
+        yield Stage(epsilon, self.target_error, final=True)
 
     def tightened(self, stage: Stage) -> Stage:
-        """Mass that must travel far, as between clusters, moves in a few steps now or in many at a lower epsilon."""
+        """`stage` with a tighter tolerance: mass that must travel far, as between clusters, is cheaper to move now."""
         tolerance = max(_TIGHTENING * stage.tolerance, self.config.tolerance / 2)
         return stage if stage.final else stage._replace(tolerance=min(stage.tolerance, tolerance))
 
     def for_wide_plan(self, final: Stage) -> Stage:
-        """The gradient of a plan with many entries a row does not ride on tiny ones, and needs little refining."""
-        self.aim = max(self.aim, self.config.tolerance / 10)
-        return final._replace(tolerance=self.aim)
+        """The `final` stage with less refining, since a wide plan's gradient does not depend on tiny entries."""
+        self.target_error = max(self.target_error, self.config.tolerance / 10)
+        return final._replace(tolerance=self.target_error)
 
     def ends(self, stage: Stage, error: float, stalled: bool) -> bool:
-        """Whether the stage is over, given its error now and whether any step still gains."""
+        """Whether the stage is over, given its marginal `error` and whether the steps have stopped gaining.
+
+        Raises `ConvergenceError` when neither iterations nor a more careful descent are left.
+        """
         if stage.final and error <= self.config.tolerance:
             self._refined_at = min(self._refined_at, self.iterations + _REFINING_STEPS)
-            return error <= stage.tolerance or stalled or self.left <= 0 or self.iterations >= self._refined_at
+            exhausted = self.remaining_iterations <= 0 or self.iterations >= self._refined_at
+            return error <= stage.tolerance or stalled or exhausted
         if error <= stage.tolerance:
             return True
-        if self.left > 0 and not stalled:
+        if self.remaining_iterations > 0 and not stalled:
             return False
         spent = self.iterations >= self.config.max_iterations
         if spent or (self.careful and stage.final):

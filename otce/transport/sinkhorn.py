@@ -1,4 +1,4 @@
-"""The front door for a given cost matrix."""
+"""Entropic optimal transport for a given cost matrix."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +22,8 @@ lazy from otce.transport.cpu.sparse import solve_sparse
 
 # In epsilons above the lowest cost: a higher one forbids its pair.
 _FORBIDDING = LARGEST_COST / 10
+# The plan (B, m, n), the potentials (B, m) and (B, n), the marginal error (B,) and the iterations.
+_BatchResult = tuple[Tensor, Tensor, Tensor, Tensor, int]
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,35 @@ def sinkhorn(
     max_iterations: int = MAX_ITERATIONS,
     backend: str = BACKEND,
 ) -> SinkhornResult:
-    """Minimise `sum(P * cost) - epsilon * H(P)` over plans with row sums `a` and column sums `b`.
+    """Solve entropic optimal transport to a measured marginal error, differentiably in the cost and the weights.
 
-    `cost` is (..., m, n), or a list of matrices of any sizes, whose results come padded with zeros.
-    The weights are (..., m) and (..., n), or lists; they are uniform by default and may hold zeros.
-    Raises `ConvergenceError` if the L1 marginal error does not reach `tolerance`.
+    The plan is the one that Sinkhorn's algorithm converges to, here reached by epsilon scaling and Newton steps:
 
-    >>> sinkhorn([[0.0, 9.0], [9.0, 0.0]]).plan
-    tensor([[0.5000, 0.0000],
-            [0.0000, 0.5000]], dtype=torch.float64)
+        P = argmin  sum(P * cost) - epsilon * H(P),   H(P) = -sum(P * log(P))
+        subject to  P.sum(-1) = a,  P.sum(-2) = b
+
+    Args:
+        cost: Finite costs (..., m, n), or a list of matrices of any sizes, whose results come padded with zeros.
+            A huge cost, such as 1e30, forbids its pair.
+        a: Row weights (..., m), or a list of them. Uniform by default. They may hold zeros.
+        b: Column weights (..., n), likewise, with the same total as `a`.
+        epsilon: The entropic regularisation, in the units of the cost.
+        tolerance: The L1 marginal error at which the solver stops, as a share of the total weight.
+        max_iterations: The most iterations before the solver gives up.
+        backend: "auto", "sparse" for the compiled CPU solver, or "dense" for the batched one.
+
+    Returns:
+        A `SinkhornResult`: the `plan` (..., m, n), its `cost` (...), the dual `potentials`, the `marginal_error` (...)
+        and the `iterations`.
+
+    Raises:
+        InputError: If an argument is malformed, or the problem is over a size limit.
+        ConvergenceError: If the marginal error does not reach `tolerance`.
+
+    Example:
+        >>> sinkhorn([[0.0, 9.0], [9.0, 0.0]]).plan
+        tensor([[0.5000, 0.0000],
+                [0.0000, 0.5000]], dtype=torch.float64)
     """
     config = SolverConfig(epsilon, tolerance, max_iterations, backend)
     cost, a, b = weighted_cost(cost, a, b)
@@ -80,7 +102,7 @@ def sinkhorn(
 
 
 class _ImplicitPlan(torch.autograd.Function):
-    """Hands out a finished solution as a function of its cost and weights."""
+    """Attaches the implicit gradient to a plan that is already solved."""
 
     @staticmethod
     def forward(ctx: Any, cost: Tensor, a: Tensor, b: Tensor, plan: Plan, epsilon: float) -> Tensor:
@@ -89,13 +111,13 @@ class _ImplicitPlan(torch.autograd.Function):
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, by_plan: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = implicit_gradients(ctx.plan, ctx.epsilon, ctx.plan.entries_of(by_plan))
-        return ctx.plan.to_dense(gradients.cost.to(by_plan.dtype)), gradients.a, gradients.b, None, None
+    def backward(ctx: Any, grad_plan: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = implicit_gradients(ctx.plan, ctx.epsilon, ctx.plan.entries_of(grad_plan))
+        return ctx.plan.to_dense(gradients.cost.to(grad_plan.dtype)), gradients.a, gradients.b, None, None
 
 
-def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
-    """Plan, both potentials, error and iterations for a batch (B, m, n)."""
+def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> _BatchResult:
+    """Solve a batch of costs (B, m, n), for weights that sum to one."""
     for_gradient = torch.is_grad_enabled() and any(given.requires_grad for given in (cost, a, b))
     low, high = map(float, cost.detach().aminmax())
     if high - low > _FORBIDDING * config.epsilon:
@@ -112,15 +134,13 @@ def _solve(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> tuple[Te
     return plan, *completed_potentials(cost, a, b, f, g, config.epsilon), error, iterations
 
 
-def _solve_without_forbidden(
-    cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig
-) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+def _solve_without_forbidden(cost: Tensor, a: Tensor, b: Tensor, config: SolverConfig) -> _BatchResult:
     """Huge costs would round the others away. Lower them, which changes nothing while they carry no mass."""
     lowest = cost.detach().amin((1, 2), keepdim=True).double()
-    excess, most = cost.double() - lowest, _FORBIDDING * config.epsilon / 2
-    forbidden = excess.detach() > most
+    excess, threshold = cost.double() - lowest, _FORBIDDING * config.epsilon / 2
+    forbidden = excess.detach() > threshold
     # No detour through the other pairs costs more than this.
-    ceiling = min(sum(cost.shape[1:]) * (float(excess.detach()[~forbidden].max()) + 100 * config.epsilon), most)
+    ceiling = min(sum(cost.shape[1:]) * (float(excess.detach()[~forbidden].max()) + 100 * config.epsilon), threshold)
     plan, f, g, error, iterations = _solve(torch.where(forbidden, ceiling, excess), a, b, config)
     if plan.detach()[forbidden].sum() > 1e-12:
         raise InputError(
@@ -132,18 +152,18 @@ def _solve_without_forbidden(
 
 def _solve_sparse(
     cost: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, config: SolverConfig, for_gradient: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor, int]:
+) -> _BatchResult:
     count, m, n = cost.shape
     kept = [(rows.nonzero()[:, 0], columns.nonzero()[:, 0]) for rows, columns in zip(a, b, strict=True)]
     problems = [
-        (matrix if len(rows) * len(columns) == m * n else matrix[rows][:, columns], by_row[rows], by_column[columns])
-        for matrix, by_row, by_column, (rows, columns) in zip(cost, a, b, kept, strict=True)
+        (matrix if len(rows) * len(columns) == m * n else matrix[rows][:, columns], one_a[rows], one_b[columns])
+        for matrix, one_a, one_b, (rows, columns) in zip(cost, a, b, kept, strict=True)
     ]
 
     def solve(index: int) -> Solution:
-        matrix, by_row, by_column = (part.detach() for part in problems[index])
+        matrix, one_a, one_b = (part.detach() for part in problems[index])
         stored = StoredCost(matrix.to(dtype).numpy())
-        return solve_sparse(stored, by_row.numpy(), by_column.numpy(), Schedule(config, for_gradient))
+        return solve_sparse(stored, one_a.numpy(), one_b.numpy(), Schedule(config, for_gradient))
 
     solutions = solve_each(solve, count, m * n)
     plans = []

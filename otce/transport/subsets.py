@@ -10,14 +10,14 @@ _WORTHWHILE = 0.7
 
 
 def row_hashes(rows: Tensor) -> Tensor:
-    """Equal for equal rows, and almost never for others."""
+    """An integer (n,) for each of `rows` (n, d): equal for equal rows, and almost never for others."""
     words = rows.contiguous().view(torch.int32)
     mixer = torch.randint(2**30, (words.shape[1],), generator=torch.Generator().manual_seed(0), device="cpu") * 2 + 1
     return (words * mixer.to(rows.device)).sum(1)
 
 
 def common_rows(clouds: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]] | None:
-    """The distinct rows of CPU clouds and each cloud's indices into them, if enough rows repeat."""
+    """The distinct rows (k, d) of CPU clouds and each cloud's indices into them, or None if few rows repeat."""
     if len({cloud.dtype for cloud in clouds}) > 1:
         return None
     hashes = torch.cat([row_hashes(cloud) for cloud in clouds])

@@ -26,9 +26,9 @@ from support.problems import (
 seeds = pytest.mark.parametrize("seed", range(4))
 
 
-def assert_same(found, expected):
-    assert float(found[0]) == pytest.approx(float(expected[0]), rel=1e-4)
-    assert float(found[1]) == pytest.approx(float(expected[1]), abs=1e-3)
+def assert_same(result, expected):
+    assert float(result[0]) == pytest.approx(float(expected[0]), rel=1e-4)
+    assert float(result[1]) == pytest.approx(float(expected[1]), abs=1e-3)
 
 
 def random_features(seed):
@@ -51,10 +51,10 @@ def random_features(seed):
 def test_matches_the_oracle(backend, m, n, scale, epsilon):
     zs, ys, zt, yt = features(m, n)
     problem = (zs * scale, ys, zt * scale, yt)
-    found = otce.differences(*problem, epsilon, backend=backend)
-    assert_same(found, oracle_differences(*problem, epsilon))
-    assert found.marginal_error <= 1e-4
-    assert otce.f_otce(*problem, epsilon, backend=backend) == -found.task
+    result = otce.differences(*problem, epsilon, backend=backend)
+    assert_same(result, oracle_differences(*problem, epsilon))
+    assert result.marginal_error <= 1e-4
+    assert otce.f_otce(*problem, epsilon, backend=backend) == -result.task
 
 
 @each_backend
@@ -63,8 +63,8 @@ def test_large_features_match_exact_transport(backend, scale):
     zs, ys, zt, yt = features(130, 90)
     distances = squared_distances(zs * scale, zt * scale)
     plan = ot.emd(uniform(130), uniform(90), distances)
-    found = otce.differences(zs * scale, ys, zt * scale, yt, backend=backend)
-    assert_same(found, ((plan * distances).sum(), entropy_of(plan, ys, yt)))
+    result = otce.differences(zs * scale, ys, zt * scale, yt, backend=backend)
+    assert_same(result, ((plan * distances).sum(), entropy_of(plan, ys, yt)))
 
 
 @each_backend
@@ -128,19 +128,19 @@ def test_bounds(seed):
     distances = squared_distances(zs, zt)
     exact = ot.emd2(uniform(len(zs)), uniform(len(zt)), distances)
     for epsilon in (0.1, 30.0, 1e6):
-        found = otce.differences(zs, ys, zt, yt, epsilon)
-        assert 0 <= found.task <= entropy(np.bincount(yt)) + 1e-4
-        assert exact * (1 - 1e-5) <= found.domain <= distances.mean() * (1 + 1e-5)
+        result = otce.differences(zs, ys, zt, yt, epsilon)
+        assert 0 <= result.task <= entropy(np.bincount(yt)) + 1e-4
+        assert exact * (1 - 1e-5) <= result.domain <= distances.mean() * (1 + 1e-5)
 
 
 @each_backend
 def test_a_list_equals_its_members(backend):
     problems = [features(m, n, seed) for seed, (m, n) in enumerate([(250, 190), (5, 60), (70, 70), (1, 1)])]
     lists = [list(column) for column in zip(*problems, strict=True)]
-    found = otce.differences(*lists, backend=backend)
+    result = otce.differences(*lists, backend=backend)
     for index, problem in enumerate(problems):
-        assert_same([column[index] for column in found], otce.differences(*problem))
-    assert float(otce.OTCELoss(0.1, backend=backend)(*lists)) == pytest.approx(float(found.task.mean()))
+        assert_same([column[index] for column in result], otce.differences(*problem))
+    assert float(otce.OTCELoss(0.1, backend=backend)(*lists)) == pytest.approx(float(result.task.mean()))
 
 
 @pytest.mark.parametrize("shared_source", [True, False])
@@ -153,9 +153,9 @@ def test_subsets_share_one_cost_matrix(shared_source, monkeypatch):
 
     alone = [solve(others[rows], labels[rows]) for rows in subsets]
     monkeypatch.setattr(clouds, "product_cost", lambda *_: pytest.fail("computed a cost for one subset"))
-    found = solve([others[rows] for rows in subsets], [labels[rows] for rows in subsets])
+    result = solve([others[rows] for rows in subsets], [labels[rows] for rows in subsets])
     for index, expected in enumerate(alone):
-        assert_same([column[index] for column in found], expected)
+        assert_same([column[index] for column in result], expected)
 
 
 def test_a_cost_read_in_blocks_gives_the_same(monkeypatch):
@@ -180,10 +180,12 @@ def test_a_plan_over_the_limit_is_refused(monkeypatch):
 def test_half_precision_features(dtype):
     zs, ys, zt, yt = features(80, 60)
     x, y = (torch.tensor(z).to(dtype).requires_grad_() for z in (zs, zt))
-    found = otce.differences(x, ys, y, yt)
-    found.task.backward()
-    assert (found.task.dtype, x.grad.dtype) == (torch.float32, dtype)
-    assert_same([value.detach() for value in found], oracle_differences(x.detach().float(), ys, y.detach().float(), yt))
+    result = otce.differences(x, ys, y, yt)
+    result.task.backward()
+    assert (result.task.dtype, x.grad.dtype) == (torch.float32, dtype)
+    assert_same(
+        [value.detach() for value in result], oracle_differences(x.detach().float(), ys, y.detach().float(), yt)
+    )
 
 
 @each_backend
@@ -242,9 +244,9 @@ def test_cuda_matches_the_cpu():
     results = []
     for device in ("cpu", "cuda"):
         x = torch.tensor(zs, device=device, requires_grad=True)
-        found = otce.differences(x, ys, torch.tensor(zt, device=device), yt)
-        found.task.backward()
-        results.append(([value.detach() for value in found], x.grad.cpu()))
+        result = otce.differences(x, ys, torch.tensor(zt, device=device), yt)
+        result.task.backward()
+        results.append(([value.detach() for value in result], x.grad.cpu()))
     assert_same(results[1][0], results[0][0])
     assert (results[1][1] - results[0][1]).norm() < 0.01 * results[0][1].norm()
 
@@ -258,15 +260,15 @@ def test_a_reservoir_misses_no_entry_however_the_potentials_move(seed, monkeypat
     reservoir.scan(g, 5.0)
     first = reservoir.kept
     g = g + 1000 + rng.normal(0, 3, 300) + 150 * rng.choice([-1, 0, 1], 300, p=[0.03, 0.94, 0.03])
-    found, held = reservoir.scan(g, 20.0), np.zeros((400, 300), int)
+    entries, held = reservoir.scan(g, 20.0), np.zeros((400, 300), int)
     assert reservoir.kept is first
-    np.add.at(held, (rows := np.arange(400).repeat(found.counts), found.columns), 1)
+    np.add.at(held, (rows := np.arange(400).repeat(entries.counts), entries.columns), 1)
     assert held.max() == held[matrix - g < (matrix - g).min(1, keepdims=True) + 19.99].min() == 1
-    assert found.costs == pytest.approx(matrix[rows, found.columns], abs=1e-3)
+    assert entries.costs == pytest.approx(matrix[rows, entries.columns], abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["outlier", "tight"])
-def test_a_plan_that_falls_into_pieces_needs_no_careful_descent(kind, monkeypatch):
+def test_a_plan_that_falls_into_components_needs_no_careful_descent(kind, monkeypatch):
     zs, ys, zt, yt = features(300, 230)
     if kind == "outlier":
         zt[0] *= 100
@@ -286,9 +288,11 @@ def test_repeated_rows_act_as_weights(distinct):
     rng = np.random.default_rng(0)
     counts = [rng.integers(1, 800 // distinct, len(side)) for side in (zs, zt)]
     distances = squared_distances(zs, zt)
-    plan = newton_plan(distances, *(own / own.sum() for own in counts), 0.1)
+    plan = newton_plan(distances, *(repeats / repeats.sum() for repeats in counts), 0.1)
     repeated = [
-        array.repeat(own, 0) for arrays, own in zip([(zs, ys), (zt, yt)], counts, strict=True) for array in arrays
+        array.repeat(repeats, 0)
+        for arrays, repeats in zip([(zs, ys), (zt, yt)], counts, strict=True)
+        for array in arrays
     ]
     assert_same(otce.differences(*repeated), ((plan * distances).sum(), entropy_of(plan, ys, yt)))
 
@@ -297,9 +301,9 @@ def test_tensors_in_any_layout_and_under_another_default_device():
     zs, ys, zt, yt = map(torch.tensor, features(40, 30))
     expected = otce.differences(zs, ys, zt, yt)
     with torch.device("meta"):
-        found = otce.differences(list(zs), ys, [zt.to_sparse(), zt], [yt, yt])
+        result = otce.differences(list(zs), ys, [zt.to_sparse(), zt], [yt, yt])
         assert otce.sinkhorn(zs).plan.device.type == "cpu"
-    assert_same([column[0] for column in found], expected)
+    assert_same([column[0] for column in result], expected)
     assert otce.f_otce(zs.numpy()[:1][::-1], [0], zt[:1], [0]) == 0
 
 

@@ -34,9 +34,11 @@ LINE = "from toy.outer import line; print(line(10), len(line.stats.cache_hits))"
 
 
 def python(program, folder, **variables):
-    own = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    own |= {"PYTHONPATH": str(PACKAGE.parent), **variables}
-    return subprocess.run([sys.executable, "-B", "-c", program], cwd=folder, env=own, capture_output=True, text=True)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {"PYTHONPATH": str(PACKAGE.parent), **variables}
+    return subprocess.run(
+        [sys.executable, "-B", "-c", program], cwd=folder, env=environment, capture_output=True, text=True
+    )
 
 
 @pytest.fixture

@@ -33,8 +33,8 @@ def test_gradcheck_of_the_plan_by_cost_and_weights(backend):
     def solve(cost, row_logits, column_logits):
         a = row_logits.exp() * mask
         b = column_logits.softmax(1) * a.sum(1, keepdim=True)
-        found = otce.sinkhorn(cost, a, b, 0.3, tolerance=1e-13, backend=backend)
-        return found.plan, found.cost
+        result = otce.sinkhorn(cost, a, b, 0.3, tolerance=1e-13, backend=backend)
+        return result.plan, result.cost
 
     assert gradcheck(solve, [leaf(rng.random(shape)) for shape in [(2, 3, 4), (2, 3), (2, 4)]], **TIGHT)
 
@@ -107,9 +107,9 @@ def test_degenerate_inputs_have_finite_gradients(backend, case):
         "far apart": (100 * zs, ys, 100 * zt, yt),
     }[case]
     x, y = leaf(zs, torch.float32), leaf(zt, torch.float32)
-    found = otce.differences(x, ys, y, yt, backend=backend)
-    (found.domain + found.task).backward()
-    assert all(value.isfinite().all() for value in (*found, x.grad, y.grad))
+    result = otce.differences(x, ys, y, yt, backend=backend)
+    (result.domain + result.task).backward()
+    assert all(value.isfinite().all() for value in (*result, x.grad, y.grad))
 
 
 def test_the_loss_trains_a_model():

@@ -49,9 +49,9 @@ def test_plans_match_the_oracle(m, n, epsilon):
 def test_a_ragged_weighted_batch_reaches_a_gradients_tolerance():
     costs = [distances(*shape, dtype=torch.float64).requires_grad_() for shape in ((40, 33), (21, 6))]
     a, b = ([np.random.default_rng(0).dirichlet(np.ones(cost.shape[axis])) for cost in costs] for axis in (0, 1))
-    found = otce.sinkhorn(costs, a, b, 1.0, backend="dense")
-    assert found.marginal_error.max() <= 1e-9
-    for plan, cost, *weights in zip(found.plan, costs, a, b, strict=True):
+    result = otce.sinkhorn(costs, a, b, 1.0, backend="dense")
+    assert result.marginal_error.max() <= 1e-9
+    for plan, cost, *weights in zip(result.plan, costs, a, b, strict=True):
         assert_matches_the_oracle(plan[: len(cost), : cost.shape[1]], cost, 1.0, *weights)
 
 
@@ -73,11 +73,11 @@ def test_a_stage_is_called_met_only_if_it_is(seed, wide, monkeypatch):
     cost -= cost.amin(0)
     cost -= cost.amin(1, keepdim=True)
     a, b = (torch.tensor(uniform(size), device=DEVICE)[None] for size in cost.shape)
-    for most, expected in ((2, False), (30, True)):
-        moved, steps, met = launch.newton_steps(cost[None], a, b, Stage(8.0, 1e-4, True), most)
+    for max_steps, expected in ((2, False), (30, True)):
+        moved, steps, met = launch.newton_steps(cost[None], a, b, Stage(8.0, 1e-4, True), max_steps)
         plan = softmax((moved - cost / 8).cpu().numpy(), 1) / 45
         assert met == expected == (marginal_error(plan, uniform(45), uniform(40)) <= 1e-4)
-        assert 0 < steps <= most
+        assert 0 < steps <= max_steps
 
 
 @pytest.fixture
@@ -101,18 +101,18 @@ def test_a_machine_without_a_writable_cache_is_left_to_torch(monkeypatch, tmp_pa
 
 @pytest.mark.usefixtures("new_gpu")
 def test_a_machine_without_a_compiler_is_left_to_torch(monkeypatch, tmp_path):
-    found = []
+    supported = []
     for compiler, header in (("sh", "other.h"), ("no-such-compiler", "Python.h"), ("sh", "Python.h")):
         monkeypatch.setenv("CC", compiler)
         (tmp_path / header).touch()
-        found.append(support.runs_kernels.__wrapped__(torch.device("cuda")))
-    assert found == [False, False, True]
+        supported.append(support.runs_kernels.__wrapped__(torch.device("cuda")))
+    assert supported == [False, False, True]
 
 
 @needs_cuda
 @pytest.mark.usefixtures("kernels_alone")
 @pytest.mark.parametrize(("count", "m", "n"), [(1, 6000, 5001), (3, 1500, 700), (150, 700, 600)])
-def test_any_crew_repeats_its_result_and_agrees_with_the_cpu(count, m, n):
+def test_any_number_of_programs_repeats_its_result_and_agrees_with_the_cpu(count, m, n):
     problems = [[torch.tensor(part) for part in features(m, n, seed)] for seed in range(count)]
     lists = [list(column) for column in zip(*problems, strict=True)]
     first, *others = (otce.differences(*([part.cuda() for part in column] for column in lists)) for _ in range(4))

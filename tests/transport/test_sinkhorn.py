@@ -20,33 +20,33 @@ def weighted_problem(m, n, seed=0):
 def test_plan_matches_pot(backend, shape):
     cost, a, b = weighted_problem(*shape)
     expected = ot.sinkhorn(a, b, cost, 20.0, method="sinkhorn_log", stopThr=1e-13, numItermax=10**4)
-    found = otce.sinkhorn(cost, a, b, 20.0, tolerance=1e-11, backend=backend)
-    np.testing.assert_allclose(found.plan, expected, atol=1e-10)
-    assert float(found.cost) == pytest.approx((expected * cost).sum(), rel=1e-9)
+    result = otce.sinkhorn(cost, a, b, 20.0, tolerance=1e-11, backend=backend)
+    np.testing.assert_allclose(result.plan, expected, atol=1e-10)
+    assert float(result.cost) == pytest.approx((expected * cost).sum(), rel=1e-9)
 
 
 @each_backend
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sharp_plan_matches_the_oracle(backend, dtype):
     cost, a, b = weighted_problem(120, 90)
-    found = otce.sinkhorn(cost.astype(dtype), a, b, backend=backend)
-    assert found.plan.numpy().dtype == dtype
-    assert np.abs(found.plan.numpy() - newton_plan(cost, a, b, 0.1)).sum() < 2e-3
+    result = otce.sinkhorn(cost.astype(dtype), a, b, backend=backend)
+    assert result.plan.numpy().dtype == dtype
+    assert np.abs(result.plan.numpy() - newton_plan(cost, a, b, 0.1)).sum() < 2e-3
 
 
 @each_backend
 def test_tiny_epsilon_gives_the_exact_cost(backend):
     cost, a, b = weighted_problem(50, 35)
-    found = otce.sinkhorn(cost, a, b, 1e-4, tolerance=1e-8, backend=backend)
-    assert float(found.cost) == pytest.approx(ot.emd2(a, b, cost), rel=1e-7)
+    result = otce.sinkhorn(cost, a, b, 1e-4, tolerance=1e-8, backend=backend)
+    assert float(result.cost) == pytest.approx(ot.emd2(a, b, cost), rel=1e-7)
 
 
 @each_backend
 def test_potentials_give_the_plan(backend):
     cost, a, b = weighted_problem(20, 45)
-    found = otce.sinkhorn(cost, a, b, backend=backend)
-    f, g = (potential.numpy() for potential in found.potentials)
-    np.testing.assert_allclose(np.outer(a, b) * np.exp((f[:, None] + g - cost) / 0.1), found.plan, atol=1e-9)
+    result = otce.sinkhorn(cost, a, b, backend=backend)
+    f, g = (potential.numpy() for potential in result.potentials)
+    np.testing.assert_allclose(np.outer(a, b) * np.exp((f[:, None] + g - cost) / 0.1), result.plan, atol=1e-9)
 
 
 @each_backend
@@ -57,13 +57,13 @@ def test_potentials_give_the_plan_for_tiny_and_zero_weights(backend, shape, widt
     x, y = (np.linspace(0, 1, size) for size in shape)
     cost, bells = np.subtract.outer(x, y) ** 2, (norm.pdf(x, 0.2, width), norm.pdf(y, 0.7, 1.3 * width))
     a, b = (weights / weights.sum() for weights in (np.where(bell < least, 0, bell) for bell in bells))
-    found = otce.sinkhorn(cost, a, b, 1e-4, tolerance=1e-9, backend=backend)
-    f, g = (potential.numpy() for potential in found.potentials)
+    result = otce.sinkhorn(cost, a, b, 1e-4, tolerance=1e-9, backend=backend)
+    f, g = (potential.numpy() for potential in result.potentials)
     with np.errstate(over="raise", invalid="raise"):
         plan = np.outer(a, b) * np.exp((f[:, None] + g - cost) / 1e-4)
     # Only the optimal plan has this form and these marginals.
     assert marginal_error(plan, a, b) < 1e-8
-    np.testing.assert_allclose(plan, found.plan, atol=1e-9)
+    np.testing.assert_allclose(plan, result.plan, atol=1e-9)
 
 
 @each_backend
@@ -83,10 +83,10 @@ def test_a_zero_weight_is_the_same_as_no_point(backend):
     cost, a, b = weighted_problem(30, 20)
     padded = np.pad(cost, ((2, 0), (0, 3)), constant_values=-50.0)
     settings = {"tolerance": 1e-9, "backend": backend}
-    found = otce.sinkhorn(padded, np.pad(a, (2, 0)), np.pad(b, (0, 3)), **settings)
+    result = otce.sinkhorn(padded, np.pad(a, (2, 0)), np.pad(b, (0, 3)), **settings)
     expected = otce.sinkhorn(cost, a, b, **settings).plan
-    np.testing.assert_allclose(found.plan, np.pad(expected, ((2, 0), (0, 3))), atol=1e-8)
-    assert all(potential.isfinite().all() for potential in found.potentials)
+    np.testing.assert_allclose(result.plan, np.pad(expected, ((2, 0), (0, 3))), atol=1e-8)
+    assert all(potential.isfinite().all() for potential in result.potentials)
 
 
 @each_backend
@@ -135,9 +135,9 @@ def test_awkward_problems_meet_the_error_that_is_reported(backend, kind):
         cost = squared_distances(*(scale * awkward_cloud(kind, size, centres, rng) for size in sizes))
         # Every other problem has weights over nine orders of magnitude.
         a, b = (weights / weights.sum() for weights in (10 ** rng.uniform(-9 * (seed % 2), 0, size) for size in sizes))
-        found = otce.sinkhorn(cost.astype(np.float32), a, b, backend=backend)
-        assert marginal_error(found.plan, a, b) <= float(found.marginal_error) + 1e-6
-        assert found.marginal_error <= 1e-4
+        result = otce.sinkhorn(cost.astype(np.float32), a, b, backend=backend)
+        assert marginal_error(result.plan, a, b) <= float(result.marginal_error) + 1e-6
+        assert result.marginal_error <= 1e-4
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -146,7 +146,9 @@ def test_far_clusters_of_unequal_mass_need_no_second_descent(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     centres, spreads = rng.normal(size=(8, 64)) * rng.uniform(3, 9, (8, 1)), rng.uniform(0.6, 2, (8, 1))
     members = (rng.integers(8, size=size) for size in (1500, 1200))
-    cost = squared_distances(*(centres[own] + spreads[own] * rng.normal(size=(len(own), 64)) for own in members))
+    cost = squared_distances(
+        *(centres[cluster] + spreads[cluster] * rng.normal(size=(len(cluster), 64)) for cluster in members)
+    )
     assert marginal_error(otce.sinkhorn(cost).plan, uniform(1500), uniform(1200)) <= 1e-4
 
 
@@ -188,9 +190,9 @@ def test_a_huge_cost_forbids_its_pair(backend, huge):
     cost = np.random.default_rng(0).random((40, 40), np.float32)
     np.fill_diagonal(cost, 50)
     expected = ot.sinkhorn(uniform(40), uniform(40), cost.astype(float), 0.1)
-    found = otce.sinkhorn(np.where(np.eye(40, dtype=bool), np.float32(huge), cost), backend=backend)
-    assert np.abs(found.plan.numpy() - expected).sum() < 5e-4
-    assert float(found.cost) == pytest.approx((expected * cost).sum(), rel=1e-3)
+    result = otce.sinkhorn(np.where(np.eye(40, dtype=bool), np.float32(huge), cost), backend=backend)
+    assert np.abs(result.plan.numpy() - expected).sum() < 5e-4
+    assert float(result.cost) == pytest.approx((expected * cost).sum(), rel=1e-3)
 
 
 def test_a_plan_that_rounding_would_decide_is_refused():

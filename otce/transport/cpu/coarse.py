@@ -11,21 +11,24 @@ import torch
 from numpy.typing import NDArray
 
 from otce.transport.cost import StoredCost, sample_stride, weights_by_nearest
-from otce.transport.cpu.newton import Floats
+from otce.transport.cpu import Floats
 
 _FEWEST_POINTS = 1500
 _POINTS_A_GROUP = 8
+# A cost counts as low-dimensional if this many components leave under this share of its variance.
 _DIMENSIONS, _LEFT_OVER = 12, 0.02
 
 
 class Coarse(NamedTuple):
+    """The problem between a sample of the rows and a sample of the columns."""
+
     cost: StoredCost
     a: Floats
     b: Floats
     rows: NDArray[Any]  # the kept rows of the full cost
 
     def column_potential(self, f: Floats, b: Floats, epsilon: float) -> Floats:
-        """The potential of every column, under which it gets its weight from the kept rows."""
+        """The full problem's column potential (n,) for its weights `b` (n,), from this one's row potential `f`."""
         exponents = torch.from_numpy(f.astype(self.rows.dtype)[:, None] - self.rows).div_(epsilon)
         highest = exponents.amax(0)
         # Lower exponents add nothing, and their denormals are slow.
@@ -34,7 +37,10 @@ class Coarse(NamedTuple):
 
 
 def coarsen(matrix: NDArray[Any], sample: NDArray[Any], a: Floats, b: Floats) -> Coarse | None:
-    """A point is known by its costs to a few others, which is enough if those span few dimensions."""
+    """A coarse form of the problem `matrix` (m, n), or None if that is small or not low-dimensional.
+
+    Points are compared by their costs to a few others, such as the `sample` of rows, since no coordinates are given.
+    """
     if min(matrix.shape) < _FEWEST_POINTS:
         return None
     by_column = _profiles(sample.T)
@@ -48,7 +54,7 @@ def coarsen(matrix: NDArray[Any], sample: NDArray[Any], a: Floats, b: Floats) ->
 
 
 def _profiles(costs: NDArray[Any]) -> torch.Tensor:
-    """Without the constants of rows and columns, which no plan sees."""
+    """Double-centred costs: constants of rows and columns do not change the plan."""
     profiles = torch.from_numpy(costs - costs.mean(0))
     profiles -= profiles.mean(1, keepdim=True)
     return (profiles / profiles.abs().max().clamp_min(1e-30)).float()

@@ -12,27 +12,33 @@ _WORTHWHILE = 0.25
 
 
 class Merged(NamedTuple):
+    """A problem whose equal rows, and equal columns, have become one with their total weight."""
+
     cost: StoredCost
     a: NDArray[Any]
     b: NDArray[Any]
     columns: NDArray[Any]  # each column's index in the merged problem
 
 
-def _alike(probes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The first of each kind among the columns of `probes`, and each column's kind."""
-    signatures = (probes * np.sqrt(np.arange(2, len(probes) + 2))[:, None]).sum(0)
+def _distinct_columns(entries: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The first index of each distinct column of `entries`, and which of those each column equals."""
+    signatures = (entries * np.sqrt(np.arange(2, len(entries) + 2))[:, None]).sum(0)
     _, first, kinds = np.unique(signatures, return_index=True, return_inverse=True)
     return first, kinds
 
 
 def merge_duplicates(matrix: NDArray[Any], sample: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> Merged | None:
-    """The much smaller problem, if there is one. It judges by a few entries, so it is only a warm start."""
+    """The merged form of the problem `matrix` (m, n), or None unless that is much smaller.
+
+    Rows and columns are compared on a few entries, so its solution is only a warm start.
+    """
     if (
         matrix.size < _FEWEST_ENTRIES
         or len(np.unique(sample[0])) * len(np.unique(matrix[:, 0])) > _WORTHWHILE * matrix.size
     ):
         return None
-    (rows, row_kinds), (columns, column_kinds) = _alike(matrix[:, :: sample_stride(len(b))].T), _alike(sample)
+    rows, row_kinds = _distinct_columns(matrix[:, :: sample_stride(len(b))].T)
+    columns, column_kinds = _distinct_columns(sample)
     if len(rows) * len(columns) > _WORTHWHILE * matrix.size:
         return None
     return Merged(

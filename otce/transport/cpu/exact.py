@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otce.compiling import cached_njit
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from otce.transport.cpu import Floats, Integers
 
 
 @cached_njit(nogil=True)
 def exact_plans(cost: NDArray[Any], ends: Integers, plans: NDArray[Any]) -> None:
-    """Fills `plans` with the optimal plan of each block of `cost`'s columns, for uniform weights."""
+    """Fill `plans` (m, n) with the optimal plan, for uniform weights, of each block of columns that `ends` marks."""
     start = 0
     for end in ends:
         block, plan = cost[:, start:end], plans[:, start:end]
@@ -31,29 +29,30 @@ def _flow(cost: Floats) -> NDArray[np.int32]:
     """The cheapest whole-number flow (columns, rows) with equal row sums and equal column sums."""
     m, n = cost.shape
     unit = math.gcd(m, n)
-    flow, room = np.zeros((n, m), np.int32), np.full(n, m // unit)
+    flow, demand = np.zeros((n, m), np.int32), np.full(n, m // unit)
     # A row only ever sends to the columns at which its cost less this potential is least.
     potential = cost.sum(0) / m
-    # A settled column has an infinite distance and toll, which keeps the inner loops free of branches.
-    distance, toll, settled_at, settled = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.int64)
+    # A settled column has an infinite distance and penalty, which keeps the inner loops free of branches.
+    distance, penalty, settled_at, settled = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.int64)
     from_row, from_column, reached = np.empty(n, np.int64), np.empty(m, np.int64), np.full(m, -1)
     senders, search = np.empty(m, np.int64), 0
     for first in range(m):
         supply = n // unit
         while supply:
+            # Dijkstra's search, from this row to the nearest column with demand left.
             search += 1
             reached[first], count = search, 0
             for j in range(n):
-                distance[j], toll[j], from_row[j] = cost[first, j] - potential[j], -potential[j], first
+                distance[j], penalty[j], from_row[j] = cost[first, j] - potential[j], -potential[j], first
             while True:
                 last, least = 0, distance[0]
                 for j in range(1, n):
                     last = j if distance[j] < least else last
                     least = min(least, distance[j])
-                if room[last]:
+                if demand[last]:
                     break
                 # The column is full, so one of the rows that fill it must send elsewhere.
-                settled[count], settled_at[count], distance[last], toll[last] = last, least, np.inf, np.inf
+                settled[count], settled_at[count], distance[last], penalty[last] = last, least, np.inf, np.inf
                 count += 1
                 new = 0
                 for i in range(first):
@@ -64,17 +63,18 @@ def _flow(cost: Floats) -> NDArray[np.int32]:
                     reached[i], from_column[i] = search, last
                     offset = least - cost[i, last] + potential[last]
                     for j in range(n):
-                        through = offset + cost[i, j] + toll[j]
+                        through = offset + cost[i, j] + penalty[j]
                         from_row[j] = i if through < distance[j] else from_row[j]
                         distance[j] = min(distance[j], through)
             for k in range(count):
                 potential[settled[k]] += settled_at[k] - least
-            amount, i = min(supply, room[last]), from_row[last]
+            # Send as much along the path as its narrowest step allows.
+            amount, i = min(supply, demand[last]), from_row[last]
             while i != first:
                 amount = min(amount, flow[from_column[i], i])
                 i = from_row[from_column[i]]
             supply -= amount
-            room[last] -= amount
+            demand[last] -= amount
             while True:
                 i = from_row[last]
                 flow[last, i] += amount

@@ -1,18 +1,16 @@
-"""Compiled Newton steps on a sparse plan whose rows are exact and whose columns are to be met.
+"""Compiled Newton steps on the column potentials of a sparse plan, whose row sums are kept exact.
 
-A sparse matrix is `ends` (where each row stops), `columns` and a value per entry.
+A sparse matrix is in CSR form: `ends` (m + 1,) are the row pointers, with `columns` and a value for each entry.
+The Hessian is the Laplacian of a graph on the columns, in which a row joins all the columns that it sends mass to.
 """
 
 from typing import Any
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
 from otce.compiling import cached_njit
-
-Floats = NDArray[np.float64]
-Indices = NDArray[Any]
+from otce.transport.cpu import Floats, Indices
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"nsz", "reassoc", "contract", "arcp"}, "error_model": "numpy"}
 _BUCKETS = 64
@@ -59,7 +57,7 @@ def _coupled_rows(
 ) -> tuple[Indices, Indices, Floats]:
     """The factor Q of the Hessian diag - Q'Q, by entry and with each row's largest entry first.
 
-    A row with one share above `cutoff` ties no columns together and only lowers `diagonal`.
+    A row with one share above `cutoff` joins no columns and only lowers `diagonal`.
     """
     rows = np.empty(len(shares) + 1, np.uint32)
     kept_columns = np.empty(len(shares) + 1, np.uint32)
@@ -89,7 +87,7 @@ def _coupled_rows(
 
 @njit(**_OPTIONS)
 def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) -> tuple[Indices, Indices, Floats]:
-    """A spanning forest of the strongest ties between columns, as (leaf, parent, weight), leaves first."""
+    """A spanning forest of the heaviest edges between columns, as (leaf, parent, weight), leaves first."""
     hubs = np.empty(len(values), np.uint32)
     weights = np.empty(len(values))
     following = np.empty(len(values), np.int64)
@@ -105,6 +103,7 @@ def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) ->
         bucket = min(max(-exponent, 0), _BUCKETS - 1)
         following[k], heads[bucket] = heads[bucket], k
 
+    # Kruskal's algorithm. The XOR of a column's edges is its last edge once the others are removed.
     component = np.empty(n, np.uint32)
     for j in range(n):
         component[j] = j
@@ -126,20 +125,20 @@ def _heaviest_forest(rows: Indices, columns: Indices, values: Floats, n: int) ->
                     edge_xor[j] ^= k
             k = following[k]
 
-    leaves, parents, ties = np.empty(n, np.uint32), np.empty(n, np.uint32), np.empty(n)
+    leaves, parents, edge_weights = np.empty(n, np.uint32), np.empty(n, np.uint32), np.empty(n)
     count = 0
     for start in range(n):
         leaf = start
         while degree[leaf] == 1:
             k = edge_xor[leaf]
             parent = int(np.int64(hubs[k] ^ columns[k])) ^ leaf
-            leaves[count], parents[count], ties[count] = leaf, parent, weights[k]
+            leaves[count], parents[count], edge_weights[count] = leaf, parent, weights[k]
             count += 1
             degree[leaf] = 0
             degree[parent] -= 1
             edge_xor[parent] ^= k
             leaf = parent
-    return leaves[:count], parents[:count], ties[:count]
+    return leaves[:count], parents[:count], edge_weights[:count]
 
 
 @njit(**_OPTIONS)
@@ -165,7 +164,7 @@ def _patch_factor(
     factor, sums, touched = np.zeros((count, count)), np.zeros(count), np.empty(count + 1, np.uint32)
     for j in range(len(patch)):
         factor[patch[j], patch[j]] += diagonal[j]
-    # Rounding can leave the last pivot of a connected piece at or below zero.
+    # Rounding can leave the last pivot of a connected component at or below zero.
     floors = 1e-12 * np.diag(factor) + 1e-300
     for row in range(len(starts) - 1):
         for k in range(starts[row], starts[row + 1]):
@@ -215,20 +214,23 @@ def solve_hessian(
     rhs: Floats,
     cutoff: float,
     accuracy: float,
-    most: int,
+    max_products: int,
 ) -> tuple[Floats, float]:
     """Solve (diag(diagonal) - S' diag(a) S) x = rhs; return x and the relative L1 residual.
 
     A sharp plan is nearly a tree, so conjugate gradients are preconditioned with an exact
     elimination along its heaviest spanning forest. A wide plan is a mesh, whose slow modes are
-    solved exactly on patches of columns. `diagonal` is overwritten.
+    solved exactly on patches of columns.
+
+    S is the sparse matrix (m, n) of `shares`, less those under `cutoff`. `a` is (m,); `rhs`, x and `diagonal` are (n,),
+    and `diagonal` is overwritten. The iteration stops at a residual of `accuracy`, or after `max_products`.
     """
     n = len(rhs)
     rows, columns, values = _coupled_rows(ends, columns, shares, a, cutoff, diagonal)
     # Without a cutoff, even a sharp plan has long rows of negligible entries.
     mesh = cutoff > 0 and len(rows) > _MESH_ENTRIES * len(a)
     in_forest = 0 if mesh else len(rows)
-    leaves, parents, ties = _heaviest_forest(rows[:in_forest], columns[:in_forest], values[:in_forest], n)
+    leaves, parents, multipliers = _heaviest_forest(rows[:in_forest], columns[:in_forest], values[:in_forest], n)
     starts, patch, factor = np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty((0, 0))
     if mesh:
         starts = np.searchsorted(rows, np.arange(rows[-1] + 2)).astype(np.uint64)
@@ -237,27 +239,28 @@ def solve_hessian(
     pivots = diagonal.copy()
     for k in range(len(values)):
         pivots[columns[k]] -= values[k] ** 2
-    for k in range(len(ties)):
-        tie = ties[k]
-        ties[k] = tie / pivots[leaves[k]]
-        pivots[parents[k]] -= tie * ties[k]
-    size = 1e-300
+    # Eliminating the leaves turns each edge's weight into its multiplier, in place.
+    for k in range(len(multipliers)):
+        edge_weight = multipliers[k]
+        multipliers[k] = edge_weight / pivots[leaves[k]]
+        pivots[parents[k]] -= edge_weight * multipliers[k]
+    rhs_size = 1e-300
     for j in range(n):
         pivots[j] = 1 / pivots[j]
-        size += abs(rhs[j])
+        rhs_size += abs(rhs[j])
 
     x, direction, residual = np.zeros(n), np.zeros(n), rhs.copy()
     work, by_row = np.empty(n), np.empty(rows[-1] + 1 if len(rows) else 0)
-    previous, left = 1.0, size
-    for _ in range(most):
+    previous, residual_size = 1.0, rhs_size
+    for _ in range(max_products):
         for j in range(n):
             work[j] = residual[j]
-        for k in range(len(ties)):
-            work[parents[k]] += ties[k] * work[leaves[k]]
+        for k in range(len(multipliers)):
+            work[parents[k]] += multipliers[k] * work[leaves[k]]
         for j in range(n):
             work[j] *= pivots[j]
-        for k in range(len(ties) - 1, -1, -1):
-            work[leaves[k]] += ties[k] * work[parents[k]]
+        for k in range(len(multipliers) - 1, -1, -1):
+            work[leaves[k]] += multipliers[k] * work[parents[k]]
         if mesh:
             _add_patch_moves(factor, patch, residual, work)
         product = 0.0
@@ -287,24 +290,25 @@ def solve_hessian(
             curvature += direction[j] * work[j]
         if not curvature > 0:
             break
-        left = 0.0
+        residual_size = 0.0
         for j in range(n):
             x[j] += product / curvature * direction[j]
             residual[j] -= product / curvature * work[j]
-            left += abs(residual[j])
-        if left <= accuracy * size:
+            residual_size += abs(residual[j])
+        if residual_size <= accuracy * rhs_size:
             break
-    return x, left / size
+    return x, residual_size / rhs_size
 
 
 @njit(inline="always")
 def _small_expm1(x: float) -> float:
-    """Exact in float64 under 1e-3, and several times faster than the C library; so is the next."""
+    """Taylor's series: exact in float64 under 1e-3, and several times faster than the C library."""
     return x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
 
 
 @njit(inline="always")
 def _small_log1p(x: float) -> float:
+    """Likewise for log(1 + x)."""
     return x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
 
 
@@ -318,17 +322,19 @@ def balance(
     potential: Floats,
     epsilon: float,
     width: float,
-    reach: float,
+    max_drift: float,
     tolerance: float,
-    most: int,
+    max_steps: int,
     rules: tuple[float, float, float, float, float, int, float, int, float, float],
 ) -> tuple[Indices, Indices, Floats, Floats, Floats, float, float, int]:
-    """Move `potential` until the columns are met, `most` steps are taken or it has drifted by `reach`.
+    """Take Newton steps on `potential` (n,), in place, until the column sums are within `tolerance` of `b` (n,).
 
-    `rules` are the fields of `StepRules`. Returns the fields of `sparse.Balanced`.
+    It also stops after `max_steps`, or once the spread of the potential's moves nears `max_drift`. Of the candidates
+    (`counts`, `columns`, `costs`) it uses those within `width` of their row's least reduced cost. `rules` are the
+    fields of `StepRules`. Returns the fields of `sparse._NewtonResult`.
     """
     limit, largest_limit, damping, sufficient_gain, good_gain, backtracks = rules[:6]
-    accuracy, most_products, cutoff_by_error, largest_cutoff = rules[6:]
+    accuracy, max_products, cutoff_by_error, largest_cutoff = rules[6:]
     m, n = len(a), len(b)
     ends, columns, shares, minima, sums = _row_shares(counts, columns, costs, potential, epsilon, width)
     mass, gap, diagonal = np.zeros(n), np.empty(n), np.empty(n)
@@ -342,13 +348,13 @@ def balance(
         for j in range(n):
             gap[j] = b[j] - mass[j]
             error += abs(gap[j])
-        if error <= tolerance or steps >= most or drift > reach - epsilon:
+        if error <= tolerance or steps >= max_steps or drift > max_drift - epsilon:
             break
-        limit = min(limit, (reach - drift) / epsilon)
+        limit = min(limit, (max_drift - drift) / epsilon)
         for j in range(n):
             diagonal[j] = mass[j] * (1 + 1e-13) + abs(gap[j]) / limit + damping * error / n
         cutoff = min(cutoff_by_error * error, largest_cutoff)
-        step, _ = solve_hessian(ends, columns, shares, a, diagonal, gap, cutoff, accuracy, most_products)
+        step, _ = solve_hessian(ends, columns, shares, a, diagonal, gap, cutoff, accuracy, max_products)
         for j in range(n):
             step[j] = min(max(step[j], -limit), limit)
 

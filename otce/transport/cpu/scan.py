@@ -10,23 +10,23 @@ from numpy.typing import NDArray
 
 from otce.compiling import cached_njit
 
-LANES = 32
+_LANES = 32
 _SPACING = 128
 
 
 @intrinsic
 def _lanes_below(_context: Any, values: Any, _start: Any, _limit: Any) -> Any:
-    """A bit for each of `LANES` values under the limit: LLVM does not vectorise a filter unaided."""
+    """A bit for each of `_LANES` values under the limit: LLVM does not vectorise a filter unaided."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array, start, limit = arguments
         data = context.make_array(signature.args[0])(context, builder, array).data
-        vector = ir.VectorType(limit.type, LANES)
+        vector = ir.VectorType(limit.type, _LANES)
         address = builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
         first = builder.insert_element(vector(ir.Undefined), limit, ir.IntType(32)(0))
-        limits = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        limits = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
         below = builder.fcmp_ordered("<=", builder.load(address, align=4), limits)
-        return builder.zext(builder.bitcast(below, ir.IntType(LANES)), ir.IntType(64))
+        return builder.zext(builder.bitcast(below, ir.IntType(_LANES)), ir.IntType(64))
 
     return types.int64(values, types.int64, values.dtype), emit
 
@@ -64,7 +64,7 @@ def _reduce_row(row: NDArray[Any], potential: NDArray[Any], reduced: NDArray[Any
 def add_column_mass(
     block: NDArray[Any], a: NDArray[np.float64], potential: NDArray[Any], epsilon: float, mass: NDArray[np.float32]
 ) -> None:
-    """Add what these rows send to each column of the dense plan, within a few percent.
+    """Add to `mass` (n,) what the rows `block` (m, n), of weights `a`, send to each column, within a few percent.
 
     That is enough for a warm start, so the exponential is read straight off the float's bits.
     """
@@ -97,10 +97,11 @@ def select_entries(
 ) -> tuple[int, int]:
     """Write out the entries within `width` of their row's best reduced cost, while they fit.
 
+    `block` is (m, n) and `potential` (n,). The last three arguments receive the fields of `Candidates`.
     Returns the number of rows done and of entries written.
     """
     m, n = block.shape
-    reduced = np.empty(n + LANES, block.dtype)
+    reduced = np.empty(n + _LANES, block.dtype)
     reduced[n:] = np.finfo(block.dtype).max
     count = 0
     for i in range(m):
@@ -108,7 +109,7 @@ def select_entries(
             return i, count
         row, first = block[i], count
         limit = _reduce_row(row, potential, reduced) + width
-        for start in range(0, n, LANES):
+        for start in range(0, n, _LANES):
             bits = _lanes_below(reduced, start, limit)
             while bits:
                 j = np.uint32(start + _lowest_bit(bits))
@@ -121,7 +122,7 @@ def select_entries(
 
 @cached_njit(nogil=True, fastmath=True)
 def entries_per_row(rows: NDArray[Any], potential: NDArray[np.float64], width: float) -> float:
-    """The mean number of entries within `width` of their row's best reduced cost."""
+    """The mean number of entries of `rows` (m, n) that are within `width` of their row's best reduced cost."""
     m, n = rows.shape
     reduced = np.empty(n)
     count = 0

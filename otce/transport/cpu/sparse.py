@@ -3,19 +3,19 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from otce.errors import ConvergenceError
 from otce.transport.cost import RowCost, StoredCost, StreamedCost
+from otce.transport.cpu import Floats, Indices
 from otce.transport.cpu.candidates import MOST_SPARSE_ENTRIES, Candidates, Reservoir, require_sparse_size, scan
 from otce.transport.cpu.coarse import coarsen
+from otce.transport.cpu.components import unbalanced_components
 from otce.transport.cpu.duplicates import merge_duplicates
-from otce.transport.cpu.newton import Floats, balance
-from otce.transport.cpu.pieces import unbalanced_pieces
+from otce.transport.cpu.newton import balance
 from otce.transport.cpu.scan import add_column_mass, entries_per_row
 from otce.transport.dense import solver as dense
 from otce.transport.plan import Solution, SparsePlan
@@ -32,17 +32,20 @@ _COARSE_ENTRIES_PER_ROW = 200
 _ROUGH_PASSES = 10
 _ROUGH_TOLERANCE = 0.1
 _OVERRELAXATION = 1.8
-_STEPS_PER_LOOK = 20
+_STEPS_PER_RUN = 20
 _EXTRAPOLATION = 0.12
-# Runs of Newton steps that end at their reach. A shift takes a pass over the cost, for which a streamed one waits.
+# Consecutive runs of Newton steps that hit their drift limit, before the components are shifted. A shift takes a pass
+# over the cost, so a streamed cost waits for the second number.
 _RUNS_BEFORE_SHIFT, _RUNS_WHEN_STUCK = 2, 6
 # The share of the tolerance that the entries left out may carry.
 _OMITTED_SHARE = 0.05
 
 
-class Balanced(NamedTuple):
-    ends: NDArray[Any]
-    columns: NDArray[Any]
+class _NewtonResult(NamedTuple):
+    """The plan after a run of Newton steps, as shares in CSR form, and how the run ended."""
+
+    ends: Indices
+    columns: Indices
     shares: Floats
     row_minima: Floats
     row_sums: Floats
@@ -52,6 +55,8 @@ class Balanced(NamedTuple):
 
 
 class _Solver:
+    """The state of one solve: the column potential `g` (n,), and the entries that may carry mass under it."""
+
     def __init__(self, cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> None:
         self.cost, self.a, self.b, self.schedule = cost, a, b, schedule
         self.sample = cost.sample()
@@ -59,14 +64,14 @@ class _Solver:
         self.candidates: Candidates | None = None
         self.travels_far = False
         # The potentials before the last stage, if that stage's move is likely to go on.
-        self.earlier: Floats | None = None
+        self.previous_g: Floats | None = None
         self.rough, self.rough_a, self.reservoir = cost, a, None
         if isinstance(cost, StreamedCost):
             # Rough passes only warm the potentials up, so some of the rows will do.
             (self.rough, self.rough_a), self.reservoir = cost.thinned(a), Reservoir(cost, self.sample)
 
     def spread(self) -> float:
-        """The largest spread of a column once row and column means are out: one outlier must count."""
+        """The largest standard deviation of a column of the double-centred cost, so that one outlier counts."""
         centred = self.sample - self.g
         centred -= centred.sum(1, keepdims=True) / len(self.b)
         return math.sqrt(np.square(centred).sum(0).max() / len(centred))
@@ -78,7 +83,7 @@ class _Solver:
         return entries_per_row(self.sample, self.g, width)
 
     def rough_sinkhorn(self, epsilon: float) -> None:
-        for index in range(min(_ROUGH_PASSES, self.schedule.left)):
+        for index in range(min(_ROUGH_PASSES, self.schedule.remaining_iterations)):
             mass, potential = np.zeros(len(self.b), np.float32), self.g.astype(self.sample.dtype)
             for start, block in self.rough.blocks():
                 add_column_mass(block, self.rough_a[start:], potential, epsilon, mass)
@@ -88,20 +93,20 @@ class _Solver:
                 break
 
     def start_from_coarse(self) -> None:
-        """Rough passes barely move mass between far clusters."""
+        """Warm-start from a coarse problem, since rough passes barely move mass between far clusters."""
         if isinstance(self.cost, StoredCost) and (coarse := coarsen(self.cost.matrix, self.sample, self.a, self.b)):
             small = solve_sparse(coarse.cost, coarse.a, coarse.b, Schedule(self.schedule.config))
             self.g = coarse.column_potential(small.f.numpy(), self.b, self.schedule.config.epsilon)
 
-    def shift_pieces(self, found: Balanced, stage: Stage, stuck: bool) -> None:
-        if pieces := unbalanced_pieces(self.cost, found[:3], self.a, self.b, self.g, stage.epsilon, stuck):
-            tolerance = max(stage.tolerance, found.error / 100)
+    def shift_components(self, result: _NewtonResult, stage: Stage, stuck: bool) -> None:
+        if components := unbalanced_components(self.cost, result[:3], self.a, self.b, self.g, stage.epsilon, stuck):
+            tolerance = max(stage.tolerance, result.error / 100)
             config = replace(self.schedule.config, epsilon=stage.epsilon, tolerance=tolerance)
             # Only a shortcut: the Newton steps go on without it.
             with suppress(ConvergenceError):
-                shifts = solve_sparse(pieces.cost, self.a, pieces.b, Schedule(config)).g.numpy()
-                self.g += (shifts - shifts @ pieces.b)[pieces.of_column]
-                self.earlier = None
+                shifts = solve_sparse(components.cost, self.a, components.b, Schedule(config)).g.numpy()
+                self.g += (shifts - shifts @ components.b)[components.of_column]
+                self.previous_g = None
 
     def scan(self, width: float, final: bool) -> Candidates:
         # A wider scan costs little more, and serves later stages too.
@@ -114,50 +119,52 @@ class _Solver:
         return self.reservoir.scan(self.g, width) if self.reservoir else scan(self.cost, self.sample, self.g, width)
 
     def exact_width(self) -> float:
-        """The width, in epsilons, past which all entries together carry a sliver of the tolerance."""
-        return math.log(2 * len(self.b) / (_OMITTED_SHARE * self.schedule.aim))
+        """The width, in epsilons, past which all entries together carry a small share of the tolerance."""
+        return math.log(2 * len(self.b) / (_OMITTED_SHARE * self.schedule.target_error))
 
-    def newton(self, stage: Stage) -> Balanced:
+    def newton(self, stage: Stage) -> _NewtonResult:
         """Meet the stage's tolerance if possible. In the final stage the error is that of the full problem."""
         epsilon, schedule = stage.epsilon, self.schedule
         stage = schedule.tightened(stage) if self.travels_far else stage
         needed = epsilon * (self.exact_width() if stage.final else _MASS_WIDTH)
         omitted = _OMITTED_SHARE * stage.tolerance if stage.final else 0.0
-        slack, daring, steps = _SLACK * epsilon, 2.0, _STEPS_PER_LOOK
-        runs, before = 0, math.inf
+        slack, drift_in_widths, steps = _SLACK * epsilon, 2.0, _STEPS_PER_RUN
+        drifting_runs, previous_error = 0, math.inf
         while True:
             width = needed + slack
-            held = self.candidates.width_under(self.g) if self.candidates else 0.0
-            if self.candidates is None or held < needed + slack / 4:
+            scanned_width = self.candidates.width_under(self.g) if self.candidates else 0.0
+            if self.candidates is None or scanned_width < needed + slack / 4:
                 self.candidates = self.scan(width, stage.final)
-                held = self.candidates.width
-            width = min(width, held)
-            limits = (width, daring * width, stage.tolerance - omitted, min(schedule.left, steps), tuple(STEP_RULES))
-            found = Balanced(*balance(*self.candidates[:3], self.a, self.b, self.g, epsilon, *limits))
-            schedule.iterations += found.steps
-            found = found._replace(error=found.error + omitted)
-            # After a long drift, entries that were left out may matter: only a fresh look tells.
-            complete = found.drift <= width - needed or not stage.final
-            if complete and schedule.ends(stage, found.error, stalled=steps > 0 and not found.steps):
-                return found
-            steps = 0 if not complete and found.error <= schedule.config.tolerance else _STEPS_PER_LOOK
-            if found.steps and found.error > stage.tolerance:
+                scanned_width = self.candidates.width
+            width = min(width, scanned_width)
+            max_drift, max_steps = drift_in_widths * width, min(schedule.remaining_iterations, steps)
+            limits = (width, max_drift, stage.tolerance - omitted, max_steps, tuple(STEP_RULES))
+            result = _NewtonResult(*balance(*self.candidates[:3], self.a, self.b, self.g, epsilon, *limits))
+            schedule.iterations += result.steps
+            result = result._replace(error=result.error + omitted)
+            # After a long drift, entries that were left out may matter: only another run, on fresh shares, tells.
+            complete = result.drift <= width - needed or not stage.final
+            if complete and schedule.ends(stage, result.error, stalled=steps > 0 and not result.steps):
+                return result
+            steps = 0 if not complete and result.error <= schedule.config.tolerance else _STEPS_PER_RUN
+            if result.steps and result.error > stage.tolerance:
                 # A truncated problem can be infeasible, and then the potentials run away.
                 # Keep more entries, and venture less far beyond them.
-                runs = runs + 1 if found.drift > limits[1] - epsilon else 0
-                if runs >= (_RUNS_WHEN_STUCK if self.reservoir else _RUNS_BEFORE_SHIFT) and found.error > before / 2:
-                    self.shift_pieces(found, stage, stuck=runs >= _RUNS_WHEN_STUCK)
-                if runs and not self.travels_far:
+                drifting_runs = drifting_runs + 1 if result.drift > max_drift - epsilon else 0
+                patience = _RUNS_WHEN_STUCK if self.reservoir else _RUNS_BEFORE_SHIFT
+                if drifting_runs >= patience and result.error > previous_error / 2:
+                    self.shift_components(result, stage, stuck=drifting_runs >= _RUNS_WHEN_STUCK)
+                if drifting_runs and not self.travels_far:
                     self.travels_far, stage = True, schedule.tightened(stage)
-                before = found.error
-                daring = max(0.85 * daring, 0.5)
-                if len(found.shares) < 30 * len(self.a):
+                previous_error = result.error
+                drift_in_widths = max(0.85 * drift_in_widths, 0.5)
+                if len(result.shares) < 30 * len(self.a):
                     slack = min(1.3 * slack, _WIDEST * epsilon)
-            del found
+            del result
 
 
 def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Solution:
-    """Solve one problem with positive weights that sum to one. It is fastest with more rows than columns."""
+    """Solve a `cost` (m, n) for positive weights `a` (m,) and `b` (n,) that sum to one. Fastest when m >= n."""
     solver = _Solver(cost, a, b, schedule)
     m, n = cost.shape
     merged = merge_duplicates(cost.matrix, solver.sample, a, b) if isinstance(cost, StoredCost) else None
@@ -170,18 +177,18 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
         per_row = solver.entries_per_row(_MASS_WIDTH * epsilon)
         # Rough passes on some of the rows mislead once a column is near only a few of them.
         thinned = solver.reservoir if not stage.final else None
-        wide = per_row > (thinned.room / 2 if thinned else _SPARSE_ENTRIES_PER_ROW)
-        if not wide and solver.earlier is not None:
+        wide = per_row > (thinned.max_row_entries / 2 if thinned else _SPARSE_ENTRIES_PER_ROW)
+        if not wide and solver.previous_g is not None:
             # The potentials move nearly in step with epsilon.
-            solver.g += _EXTRAPOLATION * (reached - solver.earlier)
-        solver.earlier = reached
+            solver.g += _EXTRAPOLATION * (reached - solver.previous_g)
+        solver.previous_g = reached
         if wide and stage.final:
             stage = schedule.for_wide_plan(stage)
             per_row = solver.entries_per_row((solver.exact_width() + _SLACK) * epsilon)
             too_many = per_row > max(64, n / 8) or 2 * m * per_row > MOST_SPARSE_ENTRIES
             if too_many and schedule.config.backend == "auto" and isinstance(cost, StoredCost):
-                matrix, *vectors = (torch.from_numpy(array).unsqueeze(0) for array in (cost.matrix, a, b, solver.g))
-                return dense.member(dense.solve_dense(matrix, vectors[0], vectors[1], schedule, vectors[2]), 0, m, n)
+                matrix, rows, columns, start = (torch.from_numpy(part)[None] for part in (cost.matrix, a, b, solver.g))
+                return dense.unbatched(dense.solve_dense(matrix, rows, columns, schedule, start), 0, m, n)
             require_sparse_size(m * per_row, m, n)
             if per_row > _COARSE_ENTRIES_PER_ROW and not schedule.careful and not merged:
                 solver.start_from_coarse()
@@ -190,11 +197,11 @@ def solve_sparse(cost: RowCost, a: Floats, b: Floats, schedule: Schedule) -> Sol
             # Rough passes miss imbalance between tight clusters, which the careful descent must not.
             if not schedule.careful or 8 * m * per_row > MOST_SPARSE_ENTRIES:
                 continue
-        found = solver.newton(stage)
+        result = solver.newton(stage)
 
-    plan = SparsePlan(found.ends, found.columns, found.shares, a, n)
-    f = found.row_minima + epsilon * np.log(a / found.row_sums)
+    plan = SparsePlan(result.ends, result.columns, result.shares, a, n)
+    f = result.row_minima + epsilon * np.log(a / result.row_sums)
     mass = plan.mass.numpy()
     total = (f * a).sum() + (solver.g * b).sum() - epsilon * (mass * np.log(mass + 1e-300)).sum()
-    values = (torch.from_numpy(np.asarray(value)) for value in (f, solver.g, total, found.error))
+    values = (torch.from_numpy(np.asarray(value)) for value in (f, solver.g, total, result.error))
     return Solution._make((plan, *values, schedule.iterations))

@@ -10,6 +10,7 @@ from otce.transport.plan import DensePlan, Solution, solve_dense_hessian
 from otce.transport.schedule import STEP_RULES, Schedule, Stage
 lazy from otce.transport.dense.kernels.launch import newton_steps
 
+# The limit on the entries of a dense plan.
 MOST_DENSE_ENTRIES = 2**29
 _SINKHORN_ROUND = 10
 # Sinkhorn rounds go on while each leaves at most this share of the error.
@@ -23,6 +24,7 @@ _MOST_FUSED_REFINING_STEPS = 24
 
 
 def require_dense_size(m: int, n: int) -> None:
+    """Raise `InputError` if a dense (m, n) plan is over the limit."""
     if m * n > MOST_DENSE_ENTRIES:
         raise InputError(
             f"a dense {m:,} x {n:,} plan is over the limit of {MOST_DENSE_ENTRIES:,} entries: sample fewer rows, "
@@ -79,13 +81,13 @@ def _sinkhorn_step(shares: Tensor, a: Tensor, b: Tensor, mass: Tensor) -> Tensor
 
 
 def _newton_step(
-    shares: Tensor, a: Tensor, b: Tensor, mass: Tensor, limit: Tensor, open_: Tensor
+    shares: Tensor, a: Tensor, b: Tensor, mass: Tensor, limit: Tensor, unsolved: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A step that gains for each open problem, or zero where none does, and the next step's limit."""
+    """A step that gains for each unsolved problem, or zero where none does, and the next step's limit."""
     rules, gap = STEP_RULES, b - mass
     floor = rules.damping * gap.abs().sum(1, keepdim=True) / (b > 0).sum(1, keepdim=True)
     step = solve_dense_hessian(shares, a, gap.abs() / limit + floor + 1e-13 * mass + (b == 0), gap)
-    step = torch.where(open_, step.nan_to_num(0.0).clamp(-limit, limit), 0)
+    step = torch.where(unsolved, step.nan_to_num(0.0).clamp(-limit, limit), 0)
     # Every length is tried in one product, since a loop would have to ask the host when to stop.
     steps = step.unsqueeze(1) * 0.5 ** torch.arange(rules.backtracks, device=step.device).unsqueeze(1)
     growth, totals = (torch.cat((steps.expm1(), steps.exp()), 1).to(shares.dtype) @ shares.mT).double().chunk(2, 1)
@@ -95,7 +97,7 @@ def _newton_step(
     slopes = (steps @ gap.unsqueeze(2)).squeeze(2)
     gaining = (gains > rules.sufficient_gain * slopes) & (slopes > 0)
     widened = torch.where(gains[:, :1] > rules.good_gain * slopes[:, :1], 2 * limit, limit)
-    limit = torch.where(open_ & ~gaining[:, :1], limit / 2, widened).clamp(1, rules.largest_limit)
+    limit = torch.where(unsolved & ~gaining[:, :1], limit / 2, widened).clamp(1, rules.largest_limit)
     longest = gaining & (gaining.cumsum(1) == 1)
     return (steps * longest.unsqueeze(2)).sum(1), limit
 
@@ -109,24 +111,24 @@ def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = Fal
         shares, sums = batch.shares(stage.epsilon)
         mass = _into_columns(shares, batch.a)
         error = (mass - batch.b).abs().sum(1)
-        open_ = (error.unsqueeze(1) > stage.tolerance) & ~stalled
-        # The one look at the device for each iteration.
-        worst, remaining = torch.stack((error.max(), open_.sum())).tolist()
+        unsolved = (error.unsqueeze(1) > stage.tolerance) & ~stalled
+        # The only synchronisation with the device in an iteration.
+        worst, remaining = torch.stack((error.max(), unsolved.sum())).tolist()
         if schedule.ends(stage, worst, stalled=not remaining):
             return shares, sums, error
         newton = newton or worst > _SINKHORN_PROGRESS * previous
         previous = worst
         if 2 * remaining <= len(error):
-            chosen = open_.squeeze(1)
+            chosen = unsolved.squeeze(1)
             rest = batch.subset(chosen)
             shares[chosen], sums[chosen], error[chosen] = _balance(rest, stage, schedule, newton)
             batch.update(chosen, rest)
             return shares, sums, error
         if newton:
-            step, limit = _newton_step(shares, batch.a, batch.b, mass, limit, open_)
-            stalled |= open_ & ~step.any(1, keepdim=True)
+            step, limit = _newton_step(shares, batch.a, batch.b, mass, limit, unsolved)
+            stalled |= unsolved & ~step.any(1, keepdim=True)
         else:
-            step = _sinkhorn_step(shares, batch.a, batch.b, mass) * open_
+            step = _sinkhorn_step(shares, batch.a, batch.b, mass) * unsolved
         schedule.iterations += 1
         del shares
         batch.move(stage.epsilon * step)
@@ -134,16 +136,16 @@ def _balance(batch: _Batch, stage: Stage, schedule: Schedule, newton: bool = Fal
 
 def _balance_fused(batch: _Batch, stage: Stage, schedule: Schedule) -> bool:
     """Whether the kernels met the stage. Their Hessian leaves small shares out, so a wide plan can outlast them."""
-    most = _MOST_FUSED_REFINING_STEPS if stage.final and schedule.for_gradient else _MOST_FUSED_STEPS
-    most = min(most, schedule.config.max_iterations - schedule.iterations)
-    moved, steps, met = newton_steps(batch.reduced, batch.a, batch.b, stage, most)
-    schedule.count_aside(steps)
+    max_steps = _MOST_FUSED_REFINING_STEPS if stage.final and schedule.for_gradient else _MOST_FUSED_STEPS
+    max_steps = min(max_steps, schedule.config.max_iterations - schedule.iterations)
+    moved, steps, met = newton_steps(batch.reduced, batch.a, batch.b, stage, max_steps)
+    schedule.count_cheap(steps)
     batch.move(stage.epsilon * moved)
     return met
 
 
-def _survey(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, float]:
-    """A first potential, and the largest spread of a column once row and column means are out."""
+def _initial_potential(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, float]:
+    """A first potential, and the largest standard deviation of a column of the double-centred cost."""
     stride = sample_stride(int((a > 0).sum(1).min()))
     # Rows of positive weight come first, so that each problem has some in the sample.
     rows = (a == 0).to(torch.int8).argsort(dim=1, stable=True)[:, ::stride]
@@ -159,10 +161,10 @@ def _survey(cost: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, float]:
 def solve_dense(cost: Tensor, a: Tensor, b: Tensor, schedule: Schedule, start: Tensor | None = None) -> Solution:
     """Solve costs (B, m, n) for float64 weights (B, m) and (B, n) that sum to one.
 
-    `start` is a column potential that is already annealed.
+    `start` (B, n) is a column potential that is already near the solution, so that no epsilon scaling is needed.
     """
-    dtype = torch.float64 if schedule.aim < _FLOAT32_TOLERANCE else cost.dtype
-    start, spread = _survey(cost, a, b) if start is None else (start, 0.0)
+    dtype = torch.float64 if schedule.target_error < _FLOAT32_TOLERANCE else cost.dtype
+    start, spread = _initial_potential(cost, a, b) if start is None else (start, 0.0)
     # No row may reach a column of zero weight.
     reduced = cost.to(dtype, memory_format=torch.contiguous_format, copy=True).masked_fill_(
         (b == 0).unsqueeze(1), torch.inf
@@ -181,8 +183,8 @@ def solve_dense(cost: Tensor, a: Tensor, b: Tensor, schedule: Schedule, start: T
     return Solution(plan, f, batch.g, total, error, schedule.iterations)
 
 
-def member(batch: Solution, index: int, m: int, n: int) -> Solution:
-    """One problem of a solved batch, without its padding."""
+def unbatched(batch: Solution, index: int, m: int, n: int) -> Solution:
+    """Problem `index` of a solved batch, cut from its padded shape to (m, n)."""
     plan = DensePlan(batch.plan.mass[index, :m, :n])
     return Solution(
         plan, batch.f[index, :m], batch.g[index, :n], batch.cost[index], batch.marginal_error[index], batch.iterations

@@ -57,7 +57,12 @@ def share_rows(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A program takes `ROWS` rows. `sums` gains each column's mass and, after those, its ties to itself."""
+    """Compute the row softmax of `reduced` (B, m, n) under the potentials `moved` (B, n), `ROWS` rows a program.
+
+    Adds to `sums` (B, 2, n), in fixed point, each column's mass and its diagonal entry of S' diag(a) S. Writes each
+    row's largest shares S to `kept_shares` and `kept_columns` (B, slots, m) and their number to `counts` (B, m), and
+    updates its log normaliser in `log_sums` (B, m).
+    """
     blocks = tl.cdiv(m, ROWS)
     problem = (tl.program_id(0) // blocks).to(tl.int64)
     record = records + problem * FIELDS
