@@ -34,8 +34,8 @@ def _probes(transfers: list[Transfer]) -> list[Probe]:
 
 
 def _table(transfers: list[Transfer]) -> pd.DataFrame:
-    def row(one: Transfer, found: Probe) -> dict[str, Any]:
-        values = one._asdict() | {"probe": found, "rows": len(one.labels)}
+    def row(one: Transfer, result: Probe) -> dict[str, Any]:
+        values = one._asdict() | {"probe": result, "rows": len(one.labels)}
         values["family"] = one.data if one.data in ("caltech", "omniglot", SYNTHETIC) else "rendered"
         if one.source:
             scale = _SPREAD / float(one.features.var(0).sum().sqrt())
@@ -61,8 +61,8 @@ def _across_data(design: Floats, table: pd.DataFrame) -> Floats:
     """Each family of data's predictions, from a fit on the others."""
     predicted = np.empty(len(table))
     for name in table["family"].unique():
-        held = (table["family"] == name).to_numpy()
-        predicted[held] = special.expit(design[held] @ _fit(design[~held], table[~held]))
+        held_out = (table["family"] == name).to_numpy()
+        predicted[held_out] = special.expit(design[held_out] @ _fit(design[~held_out], table[~held_out]))
     return predicted
 
 
@@ -75,11 +75,11 @@ def _compare_designs(transfers: list[Transfer], table: pd.DataFrame) -> None:
     design, sourced = np.array(list(map(terms, table["probe"]))), table["task_difference"].notna().to_numpy()
     print(f"Mean absolute error in points on {len(table)} transfers, and on those of 100 and of 1,000 rows or more")
     _show("as shipped", design, table)
-    _show("without the nearest row", design[:, [0, 1, 3]], table)
-    _show("without the belief", design[:, :3], table)
+    _show("without 1-NN", design[:, [0, 1, 3]], table)
+    _show("without the true-class probability", design[:, :3], table)
     _show("the discriminant alone", design[:, :2], table)
-    for name, rows in (("the nearest row at every size", 1e12), ("the belief at every size", 1e-3)):
-        with patch.object(prediction, "HANDOVER_ROWS", rows):
+    for name, rows in (("1-NN at every size", 1e12), ("the true-class probability at every size", 1e-3)):
+        with patch.object(prediction, "CROSSOVER_SAMPLES", rows):
             _show(name, np.array(list(map(terms, table["probe"]))), table)
     for module, name in ((discriminant, "RIDGE"), (probe, "BANDWIDTH")):
         for factor in (0.3, 3.0):
@@ -117,46 +117,48 @@ def _fit_probes(table: pd.DataFrame) -> dict[str, Any]:
 
 def _studies(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """One source with two to four targets, and 3 to 40 auxiliary tasks."""
-    rng, found = np.random.default_rng(0), list(map(Prediction.of, table["probe"]))
-    table = table.assign(probe_accuracy=[one.accuracy for one in found], probe_variance=[one.variance for one in found])
+    rng, predictions = np.random.default_rng(0), list(map(Prediction.of, table["probe"]))
+    table = table.assign(
+        probe_accuracy=[one.accuracy for one in predictions], probe_variance=[one.variance for one in predictions]
+    )
     for _, rows in table.groupby(["model", "setting"]):
         for count in (3, 6, 10, 20, 20, 40):
-            own = rows[rows["data"].isin(rng.permutation(rows["data"].unique())[: rng.integers(2, 5)])]
-            yield own.assign(auxiliary=rng.permutation(len(own)) < count)
+            sampled = rows[rows["data"].isin(rng.permutation(rows["data"].unique())[: rng.integers(2, 5)])]
+            yield sampled.assign(auxiliary=rng.permutation(len(sampled)) < count)
 
 
 def _fit_prior(table: pd.DataFrame) -> None:
     studies = list(_studies(table))
 
-    def judged(prior: Prior, auxiliary: bool = True) -> Iterator[tuple[float, float, float]]:
+    def evaluated(prior: Prior, auxiliary: bool = True) -> Iterator[tuple[float, float, float]]:
         for rows in studies:
-            centre, scale, freedom = posterior(rows if auxiliary else rows.assign(auxiliary=False), prior)
-            held, accuracy = ~rows["auxiliary"].to_numpy(), rows["accuracy"].to_numpy()
-            errors = ((to_angle(accuracy) - centre) / scale)[held]
-            density = stats.t.logpdf(errors, freedom) - np.log(scale[held])
-            missed = 100 * np.abs(np.sin(centre) ** 2 - accuracy)[held]
-            yield -density.mean(), missed.mean(), (np.abs(errors) < stats.t.ppf(0.95, freedom)).mean()
+            centre, scale, dof = posterior(rows if auxiliary else rows.assign(auxiliary=False), prior)
+            held_out, accuracy = ~rows["auxiliary"].to_numpy(), rows["accuracy"].to_numpy()
+            errors = ((to_angle(accuracy) - centre) / scale)[held_out]
+            density = stats.t.logpdf(errors, dof) - np.log(scale[held_out])
+            missed = 100 * np.abs(np.sin(centre) ** 2 - accuracy)[held_out]
+            yield -density.mean(), missed.mean(), (np.abs(errors) < stats.t.ppf(0.95, dof)).mean()
 
     def loss(logs: Floats) -> float:
-        return float(np.mean([found[0] for found in judged(Prior(*np.exp(logs)))]))
+        return float(np.mean([figures[0] for figures in evaluated(Prior(*np.exp(logs)))]))
 
     best = Prior(*np.exp(optimize.minimize(loss, np.log(Prior()), method="L-BFGS-B", tol=1e-5).x).round(3).tolist())
     print(best, "\nError in points, and coverage, in studies")
     designs = {
-        "no auxiliary tasks": judged(best, auxiliary=False),
-        "auxiliary tasks, no transport terms": judged(best._replace(domain=0, task=0)),
-        "auxiliary tasks": judged(best),
+        "no auxiliary tasks": evaluated(best, auxiliary=False),
+        "auxiliary tasks, no transport terms": evaluated(best._replace(domain=0, task=0)),
+        "auxiliary tasks": evaluated(best),
     }
-    for name, found in designs.items():
-        print(f"{name:52}", np.mean(list(found), 0)[1:].round(3))
+    for name, figures in designs.items():
+        print(f"{name:52}", np.mean(list(figures), 0)[1:].round(3))
 
 
 def _compare_picks(table: pd.DataFrame) -> None:
     """Over each pair of sources for each task of the studies, without auxiliary tasks."""
     scores: dict[str, Any] = {
         "predicted": [Prediction.of(one).accuracy for one in table["probe"]],
-        "discriminant": [one.discriminant for one in table["probe"]],
-        "nearest row": [one.neighbour for one in table["probe"]],
+        "discriminant": [one.discriminant_accuracy for one in table["probe"]],
+        "1-NN": [one.neighbour_accuracy for one in table["probe"]],
         "F-OTCE": -table["task_difference"],
     }
     keys = ["setting", "data", "task"]
@@ -169,13 +171,14 @@ def _compare_picks(table: pd.DataFrame) -> None:
 
 
 def main(root: Path) -> None:
+    """Print the fitted constants and the comparisons, from the data sets under `root`."""
     transfers = list(development_transfers(root))
     table = _table(transfers)
-    own = ~table["setting"].isin(STUDIES)
-    with patch.multiple(prediction, **_fit_probes(table[own])):
-        _fit_prior(table[~own])
-        _compare_picks(table[~own])
-    _compare_designs([one for one, kept in zip(transfers, own, strict=True) if kept], table[own])
+    standalone = ~table["setting"].isin(STUDIES)
+    with patch.multiple(prediction, **_fit_probes(table[standalone])):
+        _fit_prior(table[~standalone])
+        _compare_picks(table[~standalone])
+    _compare_designs([one for one, kept in zip(transfers, standalone, strict=True) if kept], table[standalone])
 
 
 if __name__ == "__main__":

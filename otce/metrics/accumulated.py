@@ -16,15 +16,27 @@ from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE, Solv
 
 
 class FOTCE(Metric):
-    """Collects source and target batches, and computes `f_otce` on all of them.
+    """F-OTCE, `-H(Yt | Ys)`, as a torchmetrics `Metric`: it collects batches and computes `f_otce` on all of them.
 
-    `update` takes either side alone or both. Other keywords go to `torchmetrics.Metric`.
+    `update(zs, ys, zt, yt)` takes features (m, d) and (n, d) with labels (m,) and (n,), of either side or both.
+    `compute()` returns a scalar between -H(Yt) and 0 nats; higher is better. All rows are kept until `reset()`.
 
-    >>> metric = FOTCE()
-    >>> metric.update(zs=[[0.0], [10.0]], ys=["a", "a"])
-    >>> metric.update(zt=[[0.0], [10.0]], yt=[0, 1])
-    >>> round(float(metric.compute()), 4)
-    -0.6931
+    Args:
+        epsilon: The entropic regularisation, in units of squared feature distance.
+        tolerance: The L1 marginal error at which the solver stops.
+        max_iterations: The most iterations before the solver raises `ConvergenceError`.
+        backend: "auto", "sparse" for the compiled CPU solver, or "dense" for the batched one.
+        kwargs: Passed to `torchmetrics.Metric`.
+
+    Reference:
+        The sequel to the OTCE paper, arXiv 2207.05510.
+
+    Example:
+        >>> metric = FOTCE()
+        >>> metric.update(zs=[[0.0], [10.0]], ys=["a", "a"])
+        >>> metric.update(zt=[[0.0], [10.0]], yt=[0, 1])
+        >>> round(float(metric.compute()), 4)
+        -0.6931
     """
 
     is_differentiable = False
@@ -46,9 +58,10 @@ class FOTCE(Metric):
             self.add_state(name, default=[], dist_reduce_fx="cat")
 
     def forward(self, zs: Any = None, ys: Any = None, zt: Any = None, yt: Any = None) -> Tensor:
-        """Keep the batch and score it alone. The base class would drop earlier batches if that failed."""
+        """Keep a batch of both sides, as `update` does, and return the scalar score of that batch alone."""
         if zs is None or zt is None:
             raise InputError("scoring a batch needs both sides; call update to add one side")
+        # The base class's `forward` would drop the earlier batches if this raised.
         with torch.no_grad():
             score = -task_difference(zs, ys, zt, yt, self.solver)
         self.update(zs, ys, zt, yt)
@@ -57,6 +70,7 @@ class FOTCE(Metric):
         return score
 
     def update(self, zs: Any = None, ys: Any = None, zt: Any = None, yt: Any = None) -> None:
+        """Keep source features `zs` (m, d) with labels `ys` (m,), target ones `zt` (n, d) with `yt` (n,), or both."""
         # Both sides are checked before either is kept.
         batches = {}
         for names, features, labels in ((("zs", "ys"), zs, ys), (("zt", "yt"), zt, yt)):
@@ -75,6 +89,7 @@ class FOTCE(Metric):
             getattr(self, name).append(batch)
 
     def compute(self) -> Tensor:
+        """The scalar F-OTCE between all the source rows and all the target rows so far, on every process."""
         for name in ("zs", "zt"):
             if not len(getattr(self, name)):
                 raise InputError(f"{name} is empty: call update with both sides before compute")

@@ -8,6 +8,9 @@ from otce.transport.clouds import Flow, transport_clouds
 
 
 def label_flow(zs: Any, ys: Any, zt: Any, yt: Any, config: SolverConfig) -> Flow:
-    """Its `between_groups` is the plan summed over label pairs: (source classes, target classes), each sorted."""
+    """Transport `zs` (m, d) to `zt` (n, d), and sum the plan over the pairs of their labels `ys` (m,) and `yt` (n,).
+
+    The result's `between_groups` is (source classes, target classes), each in sorted order.
+    """
     sources, targets, _ = paired_clouds(zs, ys, zt, yt)
     return transport_clouds(sources, targets, config, with_cost=True)[0]

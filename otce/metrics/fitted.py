@@ -13,13 +13,29 @@ from otce.transport.inputs import as_finite_tensor
 
 @dataclass(frozen=True)
 class OTCE:
-    """`domain_weight * std(domain) + task_weight * std(task) + bias`.
+    """The OTCE score: a linear model of the two `differences` between a source and a target. Higher is better.
 
-    `OTCE()` has the paper's fixed weights and standardises over the tasks that it compares.
-    `OTCE.fit` learns the weights and the standardisation from auxiliary tasks, and predicts accuracy.
+        OTCE = domain_weight * standardised(domain) + task_weight * standardised(task) + bias
 
-    >>> OTCE().predict([300.0, 500.0], [1.0, 2.0])
-    tensor([ 1., -1.], dtype=torch.float64)
+    `OTCE.fit` learns it from auxiliary tasks, which are target tasks whose transfer accuracy has been measured, and
+    then predicts accuracy. `OTCE()` has the paper's fixed weights, and only ranks the tasks that it is given.
+
+    Args:
+        domain_weight: The weight of the standardised domain difference.
+        task_weight: The weight of the standardised task difference.
+        bias: The score of an average task.
+        means: The means of the (domain, task) differences. With None, `predict` standardises over its arguments.
+        deviations: Their standard deviations, likewise.
+
+    Reference:
+        Tan, Li and Huang, "OTCE: A Transferability Metric for Cross-Domain Cross-Task Representations", CVPR 2021.
+
+    Example:
+        >>> OTCE().predict([300.0, 500.0], [1.0, 2.0])
+        tensor([ 1., -1.], dtype=torch.float64)
+        >>> model = OTCE.fit(domain=[300, 500, 300], task=[1.0, 1.0, 2.0], accuracy=[0.9, 0.8, 0.7])
+        >>> round(float(model.predict(500, 2.0)), 4)
+        0.6
     """
 
     domain_weight: float = -0.5
@@ -30,7 +46,7 @@ class OTCE:
 
     @classmethod
     def fit(cls, domain: Any, task: Any, accuracy: Any) -> OTCE:
-        """Least squares on auxiliary tasks whose transfer accuracy is known."""
+        """Fit by least squares to the differences and measured accuracies, each (tasks,), of three or more tasks."""
         table = _columns(domain=domain, task=task, accuracy=accuracy).detach().cpu().reshape(-1, 3)
         if len(table) < FEWEST_AUXILIARY_TASKS:
             raise InputError(
@@ -50,7 +66,7 @@ class OTCE:
         )
 
     def predict(self, domain: Any, task: Any) -> Tensor:
-        """One score for each pair of differences; higher is better."""
+        """The float64 scores of `domain` and `task` differences, in their common shape, such as (tasks,)."""
         terms = _columns(domain=domain, task=task)
         if self.means is not None and self.deviations is not None:
             means, deviations = terms.new_tensor(self.means), terms.new_tensor(self.deviations)

@@ -1,7 +1,7 @@
 """Checks features and labels, and numbers the labels from zero."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,13 @@ from torch import Tensor
 from otce.errors import InputError
 from otce.transport.clouds import Cloud
 from otce.transport.inputs import as_finite_tensor, is_problem_list
-from otce.transport.precision import exact_products, working_device
+from otce.transport.precision import exact_products, result_dtype, working_device
 
-MOST_CLASS_PAIRS = 2**27
+_MOST_CLASS_PAIRS = 2**27
 
 
 def label_array(name: str, labels: Any) -> NDArray[Any]:
-    """Labels as a vector of whole numbers or of strings."""
+    """Labels (n,) or (n, 1) as a vector (n,) of whole numbers or of strings. Errors call the argument `name`."""
     if isinstance(labels, Tensor):
         labels = labels.detach().cpu()
         labels = (labels.double() if labels.is_floating_point() else labels).numpy()
@@ -46,7 +46,7 @@ def label_array(name: str, labels: Any) -> NDArray[Any]:
 
 
 def encode_labels(name: str, labels: Any, device: torch.device) -> tuple[Tensor, int]:
-    """Each label's index among the sorted distinct labels, and their number."""
+    """Each label's index (n,) among the sorted distinct labels, and the number of those."""
     array = label_array(name, labels)
     if not len(array):
         raise InputError(f"{name} is empty")
@@ -55,15 +55,17 @@ def encode_labels(name: str, labels: Any, device: torch.device) -> tuple[Tensor,
 
 
 def encode_groups(groups: Any, cloud: Cloud) -> Tensor | None:
+    """A caller's `groups`, such as patients, as indices (n,) from zero for the rows of `cloud`. None stays None."""
     if groups is None:
         return None
-    units, _ = encode_labels("groups", groups, cloud.points.device)
-    if len(units) != len(cloud.points):
-        raise InputError(f"zt has {len(cloud.points)} rows but groups has {len(units)} entries: lengths must match")
-    return units
+    indices, _ = encode_labels("groups", groups, cloud.points.device)
+    if len(indices) != len(cloud.points):
+        raise InputError(f"zt has {len(cloud.points)} rows but groups has {len(indices)} entries: lengths must match")
+    return indices
 
 
 def feature_rows(name: str, rows: Any) -> Tensor:
+    """Features as a finite float tensor (n, d), on the device that will compute with them."""
     points = as_finite_tensor(name, rows)
     if points.numel() == 0:
         raise InputError(f"{name} is empty, with shape {tuple(points.shape)}")
@@ -73,6 +75,7 @@ def feature_rows(name: str, rows: Any) -> Tensor:
 
 
 def require_one_width(zs: Tensor, zt: Tensor, where: str = "") -> None:
+    """Raise `InputError` unless `zs` (m, d) and `zt` (n, d) have the same d."""
     if zs.shape[1] != zt.shape[1]:
         raise InputError(
             f"zs has {zs.shape[1]} features a row but zt has {zt.shape[1]}{where}: "
@@ -81,7 +84,7 @@ def require_one_width(zs: Tensor, zt: Tensor, where: str = "") -> None:
 
 
 def labelled_rows(names: tuple[str, str], rows: Any, labels: Any) -> Cloud:
-    """A matrix with one label for each row, checked under the two arguments' names."""
+    """Checked features (n, d) and labels (n,), as a `Cloud` grouped by class. Errors use the arguments' `names`."""
     points = feature_rows(names[0], rows)
     groups, count = encode_labels(names[1], labels, points.device)
     if len(groups) != len(points):
@@ -92,13 +95,15 @@ def labelled_rows(names: tuple[str, str], rows: Any, labels: Any) -> Cloud:
 
 
 def require_class_pairs(source_classes: int, target_classes: int) -> None:
-    if source_classes * target_classes > MOST_CLASS_PAIRS:
+    """Raise `InputError` if a matrix (source classes, target classes) would be too large."""
+    if source_classes * target_classes > _MOST_CLASS_PAIRS:
         raise InputError(
-            f"{source_classes:,} x {target_classes:,} classes are over the limit of {MOST_CLASS_PAIRS:,} pairs"
+            f"{source_classes:,} x {target_classes:,} classes are over the limit of {_MOST_CLASS_PAIRS:,} pairs"
         )
 
 
 def labelled_side(names: tuple[str, str], rows: Any, labels: Any) -> Cloud | list[Cloud]:
+    """`labelled_rows`, or a list of them where `rows` lists several problems."""
     if not is_problem_list(rows):
         return labelled_rows(names, rows, labels)
     if not isinstance(labels, list | tuple) or len(labels) != len(rows):
@@ -112,7 +117,7 @@ def labelled_side(names: tuple[str, str], rows: Any, labels: Any) -> Cloud | lis
 
 
 def score_each(score: Callable[[Cloud], Tensor], rows: Any, yt: Any, name: str = "zt") -> Tensor:
-    """The score of one target, or a vector for a list of them, in the features' type."""
+    """`score` of one target's features and labels, or (problems,) for lists of them, in the features' type."""
 
     def scored(cloud: Cloud) -> Tensor:
         with exact_products(cloud.points.device):
@@ -122,8 +127,25 @@ def score_each(score: Callable[[Cloud], Tensor], rows: Any, yt: Any, name: str =
     return torch.stack([scored(cloud) for cloud in side]) if isinstance(side, list) else scored(side)
 
 
-def paired_clouds(zs: Any, ys: Any, zt: Any, yt: Any) -> tuple[list[Cloud], list[Cloud], bool]:
-    """Sources and targets problem by problem, and whether the caller gave lists."""
+class Problems(NamedTuple):
+    """A source and a target for each problem. A shared side is the same object in all of them."""
+
+    sources: list[Cloud]
+    targets: list[Cloud]
+    listed: bool  # whether the caller gave lists
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the results."""
+        return result_dtype(*(cloud.points.dtype for cloud in (*self.sources, *self.targets)))
+
+    def collect(self, values: list[Any]) -> Tensor:
+        """One scalar tensor for each problem, as the caller expects them: (problems,) for lists, or else a scalar."""
+        return (torch.stack(values) if self.listed else values[0]).to(self.dtype)
+
+
+def paired_clouds(zs: Any, ys: Any, zt: Any, yt: Any) -> Problems:
+    """Check a metric's four arguments, and pair the sources with the targets."""
     source, target = labelled_side(("zs", "ys"), zs, ys), labelled_side(("zt", "yt"), zt, yt)
     counts = [len(side) for side in (source, target) if isinstance(side, list)]
     if len(set(counts)) > 1:
@@ -137,4 +159,4 @@ def paired_clouds(zs: Any, ys: Any, zt: Any, yt: Any) -> tuple[list[Cloud], list
     devices = {str(cloud.points.device) for cloud in (*sources, *targets)}
     if len(devices) > 1:
         raise InputError(f"zs and zt must be on one device, got {' and '.join(sorted(devices))}")
-    return sources, targets, bool(counts)
+    return Problems(sources, targets, bool(counts))

@@ -13,8 +13,6 @@ from otce.schema.checks import require_at_least
 from otce.schema.solver import BACKEND, EPSILON, MAX_ITERATIONS, TOLERANCE
 from otce.transport.derivatives import reverse_mode
 
-PIXELS, DRAWS = 10_000, 10
-
 
 @reverse_mode
 def pixel_differences(
@@ -25,32 +23,63 @@ def pixel_differences(
     epsilon: float = EPSILON,
     *,
     void: int | Iterable[int] | None,
-    pixels: int = PIXELS,
-    draws: int = DRAWS,
+    pixels: int = 10_000,
+    draws: int = 10,
     seed: int = 0,
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
     backend: str = BACKEND,
 ) -> Differences:
-    """The mean `differences` of `draws` seeded samples of `pixels` pixels a side; F-OTCE is `-task`.
+    """The domain and task differences for semantic segmentation, whose samples are pixels.
 
-    Features are maps (images, channels, height, width), and labels are masks (images, height, width).
-    Maps may be coarser than their masks. `void` names the labels that are no class, or is None.
+        result = the mean over the draws of differences(source pixels, their labels, target pixels, their labels)
+
+    F-OTCE is `-result.task`. If neither side has more than `pixels` labelled pixels, one draw takes them all.
+
+    Args:
+        zs: Source feature maps (images, channels, height, width). They may be coarser than their masks.
+        ys: Source masks (images, height, width), of integer labels.
+        zt: Target feature maps, with the same channels.
+        yt: Target masks.
+        epsilon: The entropic regularisation, in units of squared feature distance.
+        void: The label or labels that mark a pixel of no class, or None.
+        pixels: The pixels of each side in a draw.
+        draws: The number of draws.
+        seed: Seeds the draws.
+        tolerance: The L1 marginal error at which the solver stops.
+        max_iterations: The most iterations before the solver raises `ConvergenceError`.
+        backend: "auto", "sparse" for the compiled CPU solver, or "dense" for the batched one.
+
+    Returns:
+        `Differences` of scalar tensors: the mean `domain` and `task`, and the largest `marginal_error`.
+
+    Reference:
+        The sequel to the OTCE paper, arXiv 2207.05510. The default counts are from a secondary source.
+
+    Example:
+        >>> maps = 10 * torch.arange(4.0).view(1, 1, 2, 2)
+        >>> ys, yt = torch.tensor([[[0, 0], [1, 1]]]), torch.tensor([[[0, 1], [2, 3]]])
+        >>> round(float(pixel_differences(maps, ys, maps, yt, void=None).task), 4)
+        0.6931
     """
     require_at_least("pixels", pixels, 1)
     require_at_least("draws", draws, 1)
     require_at_least("seed", seed, 0)
-    labels = [] if void is None else list(void) if isinstance(void, Iterable) else [void]
-    source, target = _Pixels(("zs", "ys"), zs, ys, labels), _Pixels(("zt", "yt"), zt, yt, labels)
-    rng, found = np.random.default_rng(seed), []
+    void_labels = [] if void is None else list(void) if isinstance(void, Iterable) else [void]
+    source, target = _Pixels(("zs", "ys"), zs, ys, void_labels), _Pixels(("zt", "yt"), zt, yt, void_labels)
+    rng, results = np.random.default_rng(seed), []
     for _ in range(draws if max(source.count, target.count) > pixels else 1):
         sample = (*source.draw(pixels, rng), *target.draw(pixels, rng))
-        found.append(differences(*sample, epsilon, tolerance=tolerance, max_iterations=max_iterations, backend=backend))
-    domain, task, error = map(torch.stack, zip(*found, strict=True))
+        results.append(
+            differences(*sample, epsilon, tolerance=tolerance, max_iterations=max_iterations, backend=backend)
+        )
+    domain, task, error = map(torch.stack, zip(*results, strict=True))
     return Differences(domain.mean(), task.mean(), error.max())
 
 
 class _Pixels:
+    """One side's feature maps and masks, from which labelled pixels are drawn."""
+
     def __init__(self, names: tuple[str, str], maps: Any, masks: Any, void: list[int]) -> None:
         self.maps, self.masks = _tensor(names[0], maps), _tensor(names[1], masks).cpu()
         if self.masks.ndim == 4:
@@ -72,8 +101,9 @@ class _Pixels:
         if not self.count:
             raise InputError(f"every pixel of {names[1]} is void")
 
-    def draw(self, most: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        chosen = rng.choice(self.count, min(most, self.count), replace=False)
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The features (size, channels) and labels (size,) of distinct labelled pixels, or of all if fewer."""
+        chosen = rng.choice(self.count, min(size, self.count), replace=False)
         lines = self.ends.searchsorted(chosen, side="right")
         from_end = self.labelled[lines, ::-1].cumsum(1, dtype=np.int32)
         height, width = self.masks.shape[1:]

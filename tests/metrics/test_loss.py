@@ -92,10 +92,10 @@ def test_lists_give_the_mean_of_problems_that_are_scaled_apart():
     zs, ys, zt, yt = features(40, 30)
     targets, labels = [zt, 50 * zt[:20] + 3, zt[5:].tolist()], [yt, yt[:20], yt[5:]]
     expected = np.mean([expected_loss(zs, ys, *target) for target in zip(targets, labels, strict=True)])
-    found = otce.OTCELoss().details(zs, ys, targets, labels)
-    assert float(found.entropy) == pytest.approx(expected, abs=1e-3)
-    assert found.marginal_error <= 1e-4
-    np.testing.assert_allclose(found.couplings[0].sum(0), np.unique(yt, return_counts=True)[1] / 30, atol=1e-4)
+    details = otce.OTCELoss().details(zs, ys, targets, labels)
+    assert float(details.entropy) == pytest.approx(expected, abs=1e-3)
+    assert details.marginal_error <= 1e-4
+    np.testing.assert_allclose(details.couplings[0].sum(0), np.unique(yt, return_counts=True)[1] / 30, atol=1e-4)
 
 
 @each_backend

@@ -45,8 +45,8 @@ def test_jc_otce_follows_its_definition(gamma, backend, monkeypatch):
     zs, ys, zt, yt = features(90, 70)
     zt += 30
     expected = [oracle_jc_otce(zs, ys, zt, labels, gamma) for labels in (yt, yt % 4)]
-    found = otce.jc_otce(zs, ys, [zt, zt], [yt, yt % 4], gamma=gamma, backend=backend)
-    assert found.tolist() == pytest.approx(expected, abs=1e-3)
+    result = otce.jc_otce(zs, ys, [zt, zt], [yt, yt % 4], gamma=gamma, backend=backend)
+    assert result.tolist() == pytest.approx(expected, abs=1e-3)
 
 
 def test_jc_otce_has_the_right_gradient():
@@ -85,25 +85,25 @@ def frames(seed, void, images=3):
 def test_void_pixels_are_left_out(void):
     sides = frames(0, void), frames(1, void)
     rows = [part for maps, masks in sides for part in (maps.transpose(0, 2, 3, 1)[masks != void], masks[masks != void])]
-    found = otce.pixel_differences(*sides[0], *sides[1], void=void)
-    torch.testing.assert_close(found[:2], otce.differences(*rows)[:2], atol=1e-3, rtol=0)
+    result = otce.pixel_differences(*sides[0], *sides[1], void=void)
+    torch.testing.assert_close(result[:2], otce.differences(*rows)[:2], atol=1e-3, rtol=0)
 
 
 def test_pixel_draws_are_seeded_distinct_and_averaged(monkeypatch):
     seen, sides = [], (*frames(0, 9), *frames(1, 9))
     monkeypatch.setattr(pixels, "differences", lambda *a, **k: seen.append(a) or otce.differences(*a, **k))
-    found = [otce.pixel_differences(*sides, void=[9], pixels=40, draws=3, seed=seed).task for seed in (0, 0, 1)]
-    assert found[0] == found[1] != found[2]
+    result = [otce.pixel_differences(*sides, void=[9], pixels=40, draws=3, seed=seed).task for seed in (0, 0, 1)]
+    assert result[0] == result[1] != result[2]
     assert [len(draw[0].unique(dim=0)) for draw in seen] == [40] * 9
-    assert found[0] == pytest.approx(np.mean([otce.differences(*draw).task for draw in seen[:3]]))
+    assert result[0] == pytest.approx(np.mean([otce.differences(*draw).task for draw in seen[:3]]))
 
 
 def test_coarse_maps_equal_their_enlargement():
     maps, masks = frames(0, 9)
     coarse = maps[..., ::2, ::2]
     enlarged = coarse.repeat(2, 2).repeat(2, 3)
-    found = [otce.pixel_differences(given, masks, *frames(1, 9), void=9, pixels=50) for given in (coarse, enlarged)]
-    assert found[0] == found[1]
+    result = [otce.pixel_differences(given, masks, *frames(1, 9), void=9, pixels=50) for given in (coarse, enlarged)]
+    assert result[0] == result[1]
 
 
 def test_bad_maps_are_named():

@@ -1,19 +1,24 @@
 """The probes against plain refits, and the prediction against heads that are really trained."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.special import softmax
+from scipy import stats
+from scipy.spatial.distance import cdist
+from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import otce
 from otce.metrics.inputs import labelled_rows
 from otce.metrics.prediction import discriminant
-from otce.metrics.prediction.accuracy import Prediction
-from otce.metrics.prediction.probe import run_probe
+from otce.metrics.prediction.accuracy import CROSSOVER_SAMPLES, VARIANCE_WEIGHTS, WEIGHTS, Prediction
+from otce.metrics.prediction.probe import BANDWIDTH, run_probe
 from otce.studies.correlation.noise import ceiling_and_floor, noise_draws
-from otce.studies.correlation.prediction import predictions
+from otce.studies.correlation.prediction import Prior, predictions
 
 
 def clouds(seed, sizes, width, gap, decay=0.0, tested=40):
@@ -33,7 +38,7 @@ def clouds(seed, sizes, width, gap, decay=0.0, tested=40):
 def head_accuracy(train, test, balanced=False):
     mean = train[0].mean(0)
     spread = np.sqrt(np.square(train[0] - mean).sum(1).mean())
-    head = LogisticRegression(C=1e4 / len(train[1]), max_iter=2000).fit((train[0] - mean) / spread, train[1])
+    head = LogisticRegression(alpha=len(train[1]) / 1e4, max_iter=2000).fit((train[0] - mean) / spread, train[1])
     right = pd.Series(head.predict((test[0] - mean) / spread) == test[1])
     return right.groupby(test[1]).mean().mean() if balanced else right.mean()
 
@@ -49,7 +54,7 @@ def plain_discriminant(z, y, ridge):
 
 @pytest.mark.parametrize("width", [3, 40])
 @pytest.mark.parametrize("one_out", [True, False])
-def test_verdicts_are_those_of_a_plain_refit(width, one_out):
+def test_held_out_scores_are_those_of_a_plain_refit(width, one_out):
     (z, y), _ = clouds(0, [5, 9, 7], width, 3)
     folds = np.eye(21, dtype=bool) if one_out else [np.arange(21) % 4 == 0]
     for held in folds:
@@ -57,26 +62,87 @@ def test_verdicts_are_those_of_a_plain_refit(width, one_out):
         ridge, sizes = discriminant.ridge_for(basis.sum(), 3), np.bincount(y[basis])
         means, inverse = plain_discriminant(z[~held], y[~held], ridge)
         centres, metric = plain_discriminant(z[basis], y[basis], ridge)
-        moves, margins, beliefs = plain_discriminant(z, y, ridge)[0] - means, [], []
-        for row, own in zip(z[held], y[held], strict=True):
+        moves, margins, probabilities = plain_discriminant(z, y, ridge)[0] - means, [], []
+        for row, label in zip(z[held], y[held], strict=True):
             distances = (((row - means) @ inverse) * (row - means) - (moves @ inverse) * moves).sum(1)
             costs = distances - 2 * np.log(sizes) / (sizes.sum() - 3)
-            beliefs.append(softmax(-costs * (sizes.sum() - 3) / 2)[own])
-            gaps = [(centres[own] - other) @ metric @ (centres[own] - other) for other in centres]
-            margins.append(min((costs[c] - costs[own]) / gaps[c] ** 0.5 for c in range(3) if c != own))
+            probabilities.append(softmax(-costs * (sizes.sum() - 3) / 2)[label])
+            gaps = [(centres[label] - other) @ metric @ (centres[label] - other) for other in centres]
+            margins.append(min((costs[c] - costs[label]) / gaps[c] ** 0.5 for c in range(3) if c != label))
         given = torch.tensor(z), torch.tensor(y), 3
-        found = (
+        scores = (
             [part[held] for part in discriminant.leave_one_out(*given)]
             if one_out
             else discriminant.hold_out(*given, torch.tensor(held))
         )
-        assert np.array(found) == pytest.approx(np.array([margins, beliefs]), abs=1e-9)
+        assert np.array(scores) == pytest.approx(np.array([margins, probabilities]), abs=1e-9)
+
+
+def test_the_page_states_every_fitted_constant():
+    page = (Path(__file__).parents[2] / "docs/prediction.md").read_text()
+    formulas = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
+    stated = set(map(float, re.findall(r"\d+(?:\.\d+)?(?:e-\d+)?", formulas)))
+    assert {*WEIGHTS, *VARIANCE_WEIGHTS, *discriminant.RIDGE, *Prior(), BANDWIDTH, CROSSOVER_SAMPLES} <= stated
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "width", "gap"),
+    [([5, 9, 7], 40, 3), ([300, 150, 200, 50], 16, 2), ([30, 30], 8, 0), ([20, 9], 4, 30), ([12] * 9, 300, 6)],
+)
+def test_the_prediction_follows_the_formulas_of_the_page(sizes, width, gap, balanced):
+    """From the margins on, which are checked against a plain refit. The names are those of docs/prediction.md."""
+    (x, y), _ = clouds(0, sizes, width, gap)
+    n, k = len(y), len(sizes)
+    scaled = (x - x.mean(0)) / np.sqrt(x.var(0).sum())
+    margin, q = map(np.asarray, discriminant.leave_one_out(torch.tensor(scaled), torch.tensor(y), k))
+    deviations = np.abs(margin - (np.bincount(y, margin) / sizes)[y])
+    hit = stats.norm.cdf(margin / (2.0 * n**-0.2 * np.quantile(deviations, 0.5, method="lower")))
+    nearest = (cdist(x, x) + np.diag(np.full(n, np.inf))).argmin(1)
+    w = 1 / (k * np.array(sizes)[y]) if balanced else np.full(n, 1 / n)
+    p_lda, p_nn, p_q, m = w @ hit, w @ (y[nearest] == y), w @ q, 1 / (w @ w)
+
+    def log_odds(p):
+        return np.log((m * p + 0.5) / (m * (1 - p) + 0.5))
+
+    d_nn, d_q = (np.clip(log_odds(p) - log_odds(p_lda), -1.5, 0.7) for p in (p_nn, p_q))
+    r = 500 / (500 + m)
+    z = 1.002 * log_odds(p_lda) + 0.159 * np.clip(2 * (log_odds(p_lda) - log_odds(1 / k)), 0, 1)
+    accuracy = max(expit(z + 0.271 * r * d_nn + 0.287 * (1 - r) * d_q), 1 / k)
+    variance = 1.0804 / (4 * m) + (0.0004 + 0.0079 * accuracy * (1 - accuracy) * d_nn**2) / 4
+    ends = np.arcsin(np.sqrt(accuracy)) + np.array([-1.645, 1.645]) * np.sqrt(variance)
+
+    assert float(otce.predicted_accuracy(x, y, balanced=balanced)) == pytest.approx(accuracy, abs=1e-5)
+    prediction = Prediction.of(run_probe(labelled_rows(("zt", "yt"), x, y), None, balanced))
+    assert prediction.variance == pytest.approx(variance, rel=1e-4)
+    assert prediction.interval() == pytest.approx(np.sin(ends.clip(0, np.pi / 2)) ** 2, abs=5e-5)
+
+
+def test_a_studys_correction_follows_the_formulas_of_the_page():
+    rng, known = np.random.default_rng(0), np.arange(30) < 7
+    probe, measured, domain, task = rng.uniform(0.5, 0.9, (4, 30))
+    variance, tested = rng.uniform(1e-3, 4e-3, 30), rng.integers(50, 500, 30)
+    angle, v = np.arcsin(np.sqrt(probe)), variance + 1 / (4 * tested)
+    x = np.column_stack([np.ones(30), *((column - column.mean()) / column.std() for column in (domain, task, angle))])
+    error = (np.arcsin(np.sqrt(measured)) - angle)[known]
+    prior = v.mean() / 0.608 * np.diag([0.077, 0.157, 0.04, 0.099])
+    covariance = np.linalg.inv(np.linalg.inv(prior) + (x[known].T / v[known]) @ x[known])
+    beta, nu = covariance @ x[known].T @ (error / v[known]), 39.428 + 7
+    s2 = (39.428 * 0.608 + (error * (error - x[known] @ beta) / v[known]).sum()) / nu
+    scale = np.sqrt(s2 * (v + np.diag(x @ covariance @ x.T)))
+    angles = stats.t.ppf([[0.5], [0.05], [0.95]], nu, angle + x @ beta, scale).T
+
+    table = pd.DataFrame(
+        {"source": "a", "probe_accuracy": probe, "probe_variance": variance, "test_samples": tested}
+        | {"domain_difference": domain, "task_difference": task, "auxiliary": known, "accuracy": measured}
+    )
+    assert predictions(table).to_numpy() == pytest.approx(np.sin(angles) ** 2)
 
 
 def errors_and_coverage(transfers):
-    found, truths = zip(*((predict(*train), head_accuracy(train, test)) for train, test in transfers), strict=True)
-    low, high = np.transpose([one.interval() for one in found])
-    return np.subtract([one.accuracy for one in found], truths), np.mean((low <= truths) & (truths <= high))
+    predicted, truths = zip(*((predict(*train), head_accuracy(train, test)) for train, test in transfers), strict=True)
+    low, high = np.transpose([one.interval() for one in predicted])
+    return np.subtract([one.accuracy for one in predicted], truths), np.mean((low <= truths) & (truths <= high))
 
 
 @pytest.mark.parametrize("decay", [0.0, 0.5])
@@ -103,13 +169,15 @@ def test_thousands_of_noisy_rows_are_predicted_closely():
 @pytest.mark.parametrize("group_size", [1, 4])
 def test_a_held_out_sample_is_not_pushed_away_from_its_class(group_size):
     """A plain leave-one-out falls far below chance on few, wide rows of noise."""
-    groups, found = np.repeat(np.arange(20), group_size), []
+    groups, accuracies = np.repeat(np.arange(20), group_size), []
     for seed in range(30):
         rng = np.random.default_rng(seed)
         rows = rng.normal(size=(20, 1000))[groups] + 0.3 * rng.normal(size=(len(groups), 1000))
         cloud = labelled_rows(("zt", "yt"), rows, groups % 4)
-        found.append(run_probe(cloud, torch.tensor(groups) if group_size > 1 else None, False).discriminant)
-    assert np.mean(found) == pytest.approx(1 / 4, abs=0.05)
+        accuracies.append(
+            run_probe(cloud, torch.tensor(groups) if group_size > 1 else None, False).discriminant_accuracy
+        )
+    assert np.mean(accuracies) == pytest.approx(1 / 4, abs=0.05)
 
 
 @pytest.mark.parametrize("classes", [2, 10])
@@ -134,7 +202,7 @@ def test_scale_offset_width_names_order_and_copies_do_not_matter(seed):
     assert [float(otce.predicted_accuracy(*form)) for form in forms] == pytest.approx([expected] * 6, abs=1e-4)
 
 
-def test_a_group_never_vouches_for_itself():
+def test_a_group_is_held_out_whole():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(60), 5)
     z, y = rng.normal(size=(60, 200))[groups] + 0.05 * rng.normal(size=(300, 200)), groups % 3
@@ -143,10 +211,10 @@ def test_a_group_never_vouches_for_itself():
     assert otce.knn(z, y, groups=groups) < 0.5 < otce.knn(z, y)
     renamed = otce.predicted_accuracy(z, np.array(["c", "a", "b"])[y], groups=groups)
     assert renamed == pytest.approx(float(otce.predicted_accuracy(z, y, groups=groups)), abs=1e-5)
-    assert run_probe(labelled_rows(("zt", "yt"), z, y), torch.tensor(groups), False).samples < 80
+    assert run_probe(labelled_rows(("zt", "yt"), z, y), torch.tensor(groups), False).effective_samples < 80
 
 
-def test_a_copy_in_another_group_does_not_vouch_either():
+def test_a_copy_in_another_group_does_not_leak():
     z, y = np.tile(np.random.default_rng(0).normal(size=(150, 64)), (2, 1)), np.arange(300) % 3
     assert otce.predicted_accuracy(z, y, groups=np.random.default_rng(1).permutation(300) // 2) < 0.45
 
@@ -205,16 +273,16 @@ def test_auxiliary_tasks_remove_an_error_that_follows_the_domain_difference():
 
 
 def test_the_ceiling_and_floor_are_what_the_true_accuracies_reach():
-    rng, found, reached = np.random.default_rng(0), [], []
+    rng, estimated, reached = np.random.default_rng(0), [], []
     chances, labels = rng.uniform(0.6, 0.95, 30), np.repeat(np.arange(30), 25)
     for _ in range(25):
         right, fingerprints = rng.random(750) < chances[labels], np.array([rng.bytes(16).hex() for _ in labels])
         rows = []
         for _ in range(40):
-            own = np.isin(labels, rng.permutation(30)[:8])
-            noise = noise_draws(torch.tensor(right[own]), torch.tensor(labels[own]), fingerprints[own])
-            rows.append({"accuracy": right[own].mean(), "true": chances[labels[own]].mean(), "noise": noise})
+            in_task = np.isin(labels, rng.permutation(30)[:8])
+            noise = noise_draws(torch.tensor(right[in_task]), torch.tensor(labels[in_task]), fingerprints[in_task])
+            rows.append({"accuracy": right[in_task].mean(), "true": chances[labels[in_task]].mean(), "noise": noise})
         table = pd.DataFrame(rows)
-        found.append(ceiling_and_floor(table))
+        estimated.append(ceiling_and_floor(table))
         reached.append((table["true"].corr(table["accuracy"]), (table["true"] - table["accuracy"]).abs().mean()))
-    assert np.mean(found, 0) == pytest.approx(np.mean(reached, 0), rel=0.1)
+    assert np.mean(estimated, 0) == pytest.approx(np.mean(reached, 0), rel=0.1)

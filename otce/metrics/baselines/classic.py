@@ -16,18 +16,40 @@ from otce.transport.precision import working_device
 
 
 def leep(probabilities: Any, yt: Any) -> Tensor:
-    """LEEP (Nguyen et al. 2020), from the source head's probabilities (samples, source classes) on the target.
+    """LEEP (Nguyen et al. 2020): the mean log-likelihood of the target's labels, predicted through the source's.
 
-    The mean log-likelihood of predicting the target label through the source's labels.
+        p(t | s) = sum of probabilities[i, s] over yt[i] = t, divided by its sum over all i
+        LEEP     = mean over i of log(sum over s of p(yt[i] | s) * probabilities[i, s])
+
+    Args:
+        probabilities: The softmax (n, source classes) of the source's head on the target, or a list of them.
+        yt: Target labels (n,), integers or strings; a list if `probabilities` is one.
+
+    Returns:
+        A scalar tensor, or (problems,) for lists. It is at most 0, and higher is better.
+
+    Example:
+        >>> round(float(leep([[0.9, 0.1], [0.1, 0.9]], ["cat", "dog"])), 4)
+        -0.1985
     """
     return score_each(_leep, probabilities, yt, "probabilities")
 
 
 def nce(predicted: Any, yt: Any) -> Tensor:
-    """NCE (Tran et al. 2019), `-H(Yt | predicted)`, from the source head's labels on the target.
+    """NCE (Tran et al. 2019): the negative conditional entropy of the target's labels, given the source head's.
 
-    >>> round(float(nce([0, 0, 0, 0], ["cat", "cat", "dog", "dog"])), 4)
-    -0.6931
+        NCE = -H(Yt | predicted), from the counts of each pair of labels
+
+    Args:
+        predicted: The labels (n,) that the source's head gives the target's samples, or a list of them.
+        yt: Target labels (n,), integers or strings, or a list. A side that is not a list is shared.
+
+    Returns:
+        A scalar tensor, or (problems,) for lists. It lies between -H(Yt) and 0 nats, and higher is better.
+
+    Example:
+        >>> round(float(nce([0, 0, 0, 0], ["cat", "cat", "dog", "dog"])), 4)
+        -0.6931
     """
     counts = {len(side) for side in (predicted, yt) if _lists_problems(side)}
     if len(counts) > 1:
@@ -36,10 +58,8 @@ def nce(predicted: Any, yt: Any) -> Tensor:
         sides = (side if _lists_problems(side) else [side] * max(counts) for side in (predicted, yt))
         return torch.stack([nce(*problem) for problem in zip(*sides, strict=True)])
     device = working_device(predicted.device) if isinstance(predicted, Tensor) else torch.device("cpu")
-    (rows, row_count), (columns, column_count) = (
-        encode_labels("predicted", predicted, device),
-        encode_labels("yt", yt, device),
-    )
+    rows, row_count = encode_labels("predicted", predicted, device)
+    columns, column_count = encode_labels("yt", yt, device)
     if len(rows) != len(columns):
         raise InputError(f"predicted has {len(rows)} labels but yt has {len(columns)}: lengths must match")
     require_class_pairs(row_count, column_count)
@@ -53,9 +73,23 @@ def _lists_problems(labels: Any) -> bool:
 
 
 def h_score(zt: Any, yt: Any) -> Tensor:
-    """H-score (Bao et al. 2019): `trace(pinv(cov(z)) @ cov(E[z | y]))`.
+    """H-score (Bao et al. 2019): the features' variance between the classes, relative to their total variance.
+
+        H = trace(pinv(cov(z)) @ cov(E[z | y]))
 
     It saturates at the number of classes minus one when there are no more samples than features.
+
+    Args:
+        zt: Target features (n, d) from the source model, or a list of them for several problems.
+        yt: Target labels (n,), integers or strings; a list if `zt` is one.
+
+    Returns:
+        A scalar tensor, or (problems,) for lists. It is at least 0, and higher is better.
+
+    Example:
+        >>> zt, yt = [[0.0], [2.0], [3.0], [5.0]], ["a", "a", "b", "b"]
+        >>> round(float(h_score(zt, yt)), 4)
+        0.6923
     """
     side = labelled_side(("zt", "yt"), zt, yt)
     if isinstance(side, list):

@@ -17,23 +17,77 @@ _TINY = 1e-300
 
 
 def logme(zt: Any, yt: Any) -> Tensor:
-    """LogME (You et al. 2021): the log evidence a sample of a Bayesian linear model, averaged over the classes."""
+    """LogME (You et al. 2021): the log evidence of a Bayesian linear model from the features to the labels.
+
+        LogME = mean over classes c of max over alpha, beta of log N(y_c; 0, zt @ zt.T / alpha + I / beta) / n
+
+    y_c (n,) is the indicator of class c. The precisions alpha and beta come from up to 11 fixed-point steps.
+
+    Args:
+        zt: Target features (n, d) from the source model, or a list of them for several problems.
+        yt: Target labels (n,), integers or strings; a list if `zt` is one.
+
+    Returns:
+        A scalar tensor, or (problems,) for lists. Higher is better.
+
+    Example:
+        >>> zt = [[1.0, 0.1], [0.9, 0.0], [0.0, 1.0], [0.1, 0.9]]
+        >>> bool(logme(zt, [0, 0, 1, 1]) > logme(zt, [0, 1, 0, 1]))
+        True
+    """
     return score_each(_logme, zt, yt)
 
 
 def regularised_h_score(zt: Any, yt: Any) -> Tensor:
-    """H-score with Ledoit and Wolf's shrinkage of the covariance (Ibrahim et al. 2022)."""
+    """The regularised H-score (Ibrahim et al. 2022): H-score with a shrunk covariance, for few, wide rows.
+
+        S = (1 - a) * cov(z) + a * trace(cov(z)) / d * I
+        H = (1 - a) * trace(inverse(S) @ cov(E[z | y]))
+
+    a is Ledoit and Wolf's shrinkage. There is no random projection.
+
+    Args:
+        zt: Target features (n, d) from the source model, or a list of them for several problems.
+        yt: Target labels (n,), integers or strings; a list if `zt` is one.
+
+    Returns:
+        A scalar tensor, or (problems,) for lists. It is at least 0, and higher is better.
+
+    Example:
+        >>> zt = [[1.0, 0.1], [0.9, 0.0], [0.0, 1.0], [0.1, 0.9]]
+        >>> bool(regularised_h_score(zt, [0, 0, 1, 1]) > regularised_h_score(zt, [0, 1, 0, 1]))
+        True
+    """
     return score_each(_regularised_h_score, zt, yt)
 
 
 def sfda(zt: Any, yt: Any) -> Tensor:
-    """SFDA (Shao et al. 2022): a Fisher discriminant's confidence, once unsure samples are mixed with other classes."""
+    """SFDA (Shao et al. 2022): a Fisher discriminant's confidence, once unsure samples are mixed with other classes.
+
+        mixed[i] = c[i] * zt[i] + (1 - c[i]) * (the mean of the other classes' means)
+        SFDA     = mean over i of p(yt[i] | mixed[i]), under a discriminant fitted to the mixed rows
+
+    c[i] is a first discriminant's probability of the true class, after a second softmax. Both shrink their covariance
+    by exp(-5 * largest within-class variance), so the score depends on the features' scale.
+
+    Args:
+        zt: Target features (n, d) from the source model, or a list of them for several problems.
+        yt: Target labels (n,), integers or strings; a list if `zt` is one.
+
+    Returns:
+        A scalar tensor, or (problems,) for lists. It lies between 0 and 1, and higher is better.
+
+    Example:
+        >>> zt, yt = [[0.0], [2.0], [3.0], [5.0]], ["a", "a", "b", "b"]
+        >>> bool(sfda(zt, yt) > sfda(zt, ["a", "b", "b", "a"]))
+        True
+    """
     return score_each(_sfda, zt, yt)
 
 
 def _logme(cloud: Cloud) -> Tensor:
     features, samples = cloud.points.double(), len(cloud.points)
-    # The evidence ignores the scale, and with this so does the start of the iteration.
+    # The evidence does not depend on the features' scale. Normalising it makes the iteration's start independent too.
     spectrum, sums = class_spectrum(features / features.square().mean().sqrt().clamp_min(_TINY), cloud)
     projected = sums.square()
     unexplained = (class_sizes(cloud) - projected.sum(1)).clamp_min(0)
@@ -44,12 +98,12 @@ def _logme(cloud: Cloud) -> Tensor:
         parameters, weights = fitted.sum(1), (projected * fitted / (spectrum + ratio)).sum(1)
         residual = (projected * (1 - fitted).square()).sum(1) + unexplained
         prior, noise = parameters / (weights + _LOGME_GUARD), (samples - parameters) / (residual + _LOGME_GUARD)
-        moved = (prior / noise).unsqueeze(1)
-        if ((moved - ratio).abs() <= _LOGME_TOLERANCE * ratio).all():
+        new_ratio = (prior / noise).unsqueeze(1)
+        if ((new_ratio - ratio).abs() <= _LOGME_TOLERANCE * ratio).all():
             break
-        ratio = moved.clamp_min(_TINY)
+        ratio = new_ratio.clamp_min(_TINY)
     # A dimension outside the spectrum adds log(1) here, so all of them are counted.
-    complexity = (spectrum / moved).log1p().sum(1)
+    complexity = (spectrum / new_ratio).log1p().sum(1)
     return ((noise / (2 * math.pi)).log() - (complexity + noise * residual + prior * weights) / samples).mean() / 2
 
 
@@ -65,15 +119,15 @@ def _regularised_h_score(cloud: Cloud) -> Tensor:
 
 
 def _sfda(cloud: Cloud) -> Tensor:
-    features, own = centred(cloud.points), cloud.groups.unsqueeze(1)
+    features, true_class = centred(cloud.points), cloud.groups.unsqueeze(1)
     means = class_means(features, cloud.groups)
     largest = torch.linalg.eigvalsh(smaller_gram(features - means[cloud.groups]))[-1] / len(features)
     shrinkage = (-_SFDA_DECAY * largest).exp().clamp_min(_SFDA_LEAST_SHRINKAGE)
     # The second softmax keeps some mixing where the first discriminant is sure of every sample.
-    confidence = _discriminant(features, cloud, shrinkage).softmax(1).gather(1, own)
+    confidence = _discriminant(features, cloud, shrinkage).softmax(1).gather(1, true_class)
     other_means = (means.sum(0) - means) / max(1, cloud.group_count - 1)
     mixed = other_means[cloud.groups].lerp(features, confidence)
-    return _discriminant(mixed, cloud, shrinkage).gather(1, own).mean()
+    return _discriminant(mixed, cloud, shrinkage).gather(1, true_class).mean()
 
 
 def _discriminant(features: Tensor, cloud: Cloud, shrinkage: Tensor) -> Tensor:

@@ -1,11 +1,11 @@
-"""The verdicts of a regularised linear discriminant, on rows that it was not fitted on.
+"""Cross-validates a linear discriminant (LDA) with a ridge, in closed form.
 
-A margin is a row's distance from the nearest wrong side, in the metric of the within-class scatter.
-Features are centred, with a mean square length of one, as a retrained head sees them.
+Features are centred, with a mean square length of one, as a retrained head sees them. Distances are Mahalanobis
+distances under the within-class scatter plus the ridge.
 
 A class mean that lacks the held-out rows is noisier than the one a head would have, and so further from every new row.
-With few rows of many dimensions that costs several points. The excess is, on average, the square of how far the mean
-moved, however alike the rows of a group are, and it is taken off the distances.
+With few rows of many dimensions, that costs several points of accuracy. On average the excess is the square of how far
+the mean moved, however alike the rows of a group are, so that square is subtracted from the distances.
 """
 
 from typing import NamedTuple
@@ -15,25 +15,27 @@ from torch import Tensor
 
 from otce.transport.products import inner_products
 
-# For each class: a fixed part, and one for each row. Chosen by benchmarks/calibration.py.
+# The ridge for each class: a fixed part, and a part for each row. Chosen by benchmarks/calibration.py.
 RIDGE = (0.03, 2.5e-5)
 
 
-class Verdicts(NamedTuple):
-    margins: Tensor
-    beliefs: Tensor  # the posterior probability of each row's own class
+class HeldOutScores(NamedTuple):
+    """How the discriminant classifies rows that it was not fitted on."""
+
+    margins: Tensor  # (rows,): the signed distance to the nearest decision boundary, positive if classified right
+    probabilities: Tensor  # (rows,): the posterior probability of the true class
 
 
 class _Products(NamedTuple):
-    """Under the inverse of the within-class scatter plus a ridge."""
+    """Inner products under the inverse of the within-class scatter plus a ridge."""
 
-    leverage: Tensor  # each residual with itself
+    leverage: Tensor  # (rows,): each residual with itself
     with_means: Tensor  # (rows, classes): residuals with class means
     between_means: Tensor  # (classes, classes)
 
 
 def ridge_for(rows: int, classes: int) -> float:
-    """A head's weight decay acts as a ridge that grows with the classes, since each has a smaller part in its loss."""
+    """The ridge that stands for a head's weight decay. It grows with the classes, as each has less of the loss."""
     return (classes + 10) * (RIDGE[0] + RIDGE[1] * rows)
 
 
@@ -45,6 +47,7 @@ def _fit(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor
 
 
 def _factor(rows: Tensor, ridge: float) -> Tensor:
+    """The Cholesky factor of `rows @ rows.T + ridge * I`."""
     rows = rows.contiguous()
     gram = inner_products(rows, rows)
     gram.diagonal().add_(ridge)
@@ -58,6 +61,7 @@ def _whitening(rows: Tensor, ridge: float) -> Tensor:
 
 
 def _products(residuals: Tensor, means: Tensor, ridge: float) -> _Products:
+    """Works in the smaller of the two spaces, features or rows, by Woodbury's identity."""
     if len(residuals) >= residuals.shape[1]:
         whitening = _whitening(residuals.T, ridge)
         white, centres = inner_products(residuals, whitening), whitening @ means.T
@@ -68,48 +72,51 @@ def _products(residuals: Tensor, means: Tensor, ridge: float) -> _Products:
     return _Products(1 - ridge * inverse.square().sum(0), inverse.T @ centres, between)
 
 
-def _gaps(between: Tensor) -> Tensor:
+def _mean_distances(between: Tensor) -> Tensor:
     """The squared distances between the class means."""
     return (between.diagonal()[:, None] + between.diagonal() - 2 * between).clamp_min(1e-12)
 
 
-def _verdicts(distances: Tensor, labels: Tensor, gaps: Tensor, sizes: Tensor) -> Verdicts:
+def _scores(distances: Tensor, labels: Tensor, mean_distances: Tensor, sizes: Tensor) -> HeldOutScores:
     """From the squared distances (rows, classes), up to a constant for each row."""
-    # A class that the fit lacks has a prior of zero, and is no rival.
-    freedom = max(1.0, float(sizes.sum() - sizes.count_nonzero()))
-    costs, own = distances - 2 * sizes.log() / freedom, labels[:, None]
-    costs -= costs.gather(1, own)
-    margins = (costs * gaps.rsqrt()[labels]).scatter_(1, own, torch.inf).amin(1)
+    # A class that the fit lacks has a prior of zero, and never competes.
+    dof = max(1.0, float(sizes.sum() - sizes.count_nonzero()))
+    costs, true_class = distances - 2 * sizes.log() / dof, labels[:, None]
+    costs -= costs.gather(1, true_class)
+    margins = (costs * mean_distances.rsqrt()[labels]).scatter_(1, true_class, torch.inf).amin(1)
     # The bounds keep clear of overflow and of slow denormals.
-    return Verdicts(margins, 1 / costs.mul_(-freedom / 2).clamp_(-40, 40).exp_().sum(1))
+    return HeldOutScores(margins, 1 / costs.mul_(-dof / 2).clamp_(-40, 40).exp_().sum(1))
 
 
-def leave_one_out(features: Tensor, labels: Tensor, classes: int) -> Verdicts:
-    """One factorisation serves every row, by Sherman and Morrison's formula. A class's only row cannot be judged."""
+def leave_one_out(features: Tensor, labels: Tensor, classes: int) -> HeldOutScores:
+    """Score each of `features` (n, d), whose `labels` (n,) count from zero, under a fit on all the other rows.
+
+    One factorisation serves every row, by Sherman and Morrison's formula. A class's only row gets no valid score.
+    """
     sizes, means, residuals, ridge = _fit(features, labels, classes)
     leverage, with_means, between = _products(residuals, means, ridge)
-    own, gaps, leverage = labels[:, None], _gaps(between), leverage[:, None]
+    true_class, mean_distances, leverage = labels[:, None], _mean_distances(between), leverage[:, None]
     # Without the row, its class mean moves away from it, and the scatter loses a rank-one term.
-    growth = (sizes / (sizes - 1).clamp_min(1))[own]
-    regained = growth / (1 - growth * leverage).clamp_min(1e-6)
-    along = leverage + with_means.gather(1, own) - with_means
-    distances = 2 * along - leverage + gaps[labels] + regained * along.square()
-    # The mean's move, which is taken off, is the row's distance over its class's size.
-    to_own = growth * regained * leverage * (1 - sizes**-2)[own]
-    return _verdicts(distances.scatter_(1, own, to_own), labels, gaps, sizes)
+    inflation = (sizes / (sizes - 1).clamp_min(1))[true_class]
+    downdate = inflation / (1 - inflation * leverage).clamp_min(1e-6)
+    projections = leverage + with_means.gather(1, true_class) - with_means
+    distances = 2 * projections - leverage + mean_distances[labels] + downdate * projections.square()
+    # The last factor subtracts the square of the mean's move, which is the row's distance over its class's size.
+    to_true_mean = inflation * downdate * leverage * (1 - sizes**-2)[true_class]
+    return _scores(distances.scatter_(1, true_class, to_true_mean), labels, mean_distances, sizes)
 
 
-def hold_out(features: Tensor, labels: Tensor, classes: int, held: Tensor) -> Verdicts:
-    """For the rows that the mask `held` marks, under a fit on the others."""
-    sizes, means, residuals, ridge = _fit(features[~held], labels[~held], classes)
-    rows, own = features[held], labels[held]
-    moves = torch.zeros_like(means).index_add_(0, own, rows - means[own])
+def hold_out(features: Tensor, labels: Tensor, classes: int, held_out: Tensor) -> HeldOutScores:
+    """Score the rows of `features` (n, d) that the mask `held_out` (n,) marks, under a fit on the others."""
+    sizes, means, residuals, ridge = _fit(features[~held_out], labels[~held_out], classes)
+    rows, true_class = features[held_out], labels[held_out]
+    moves = torch.zeros_like(means).index_add_(0, true_class, rows - means[true_class])
     moves /= torch.bincount(labels, minlength=classes)[:, None]
-    given = torch.cat((means, moves)).T
+    vectors = torch.cat((means, moves)).T
     if len(residuals) >= residuals.shape[1]:
-        solved = torch.cholesky_solve(given, _factor(residuals.T, ridge))
+        solved = torch.cholesky_solve(vectors, _factor(residuals.T, ridge))
     else:
-        solved = (given - residuals.T @ torch.cholesky_solve(residuals @ given, _factor(residuals, ridge))) / ridge
+        solved = (vectors - residuals.T @ torch.cholesky_solve(residuals @ vectors, _factor(residuals, ridge))) / ridge
     weights, excess = solved[:, :classes], (moves.T * solved[:, classes:]).sum(0)
     between = means @ weights
-    return _verdicts(between.diagonal() - excess - 2 * rows @ weights, own, _gaps(between), sizes)
+    return _scores(between.diagonal() - excess - 2 * rows @ weights, true_class, _mean_distances(between), sizes)
