@@ -2,9 +2,6 @@
 
 from hydra import compose, initialize_config_dir
 
-import otce.cli.evaluate
-import otce.cli.finetune
-import otce.cli.train  # noqa: F401  (the three register their schemas)
 from otce.cli.overrides import prepare
 from otce.cli.settings import CONF, typed
 

@@ -12,24 +12,25 @@ from numpy.random import Generator
 from PIL import Image
 from torch import Tensor
 
-from otce.data.readers.folders import ClassFiles, classes_in
+from otce.data.dataset import ImageSet
+from otce.data.readers.benchmarks import without_copies
+from otce.data.readers.folders import ClassFiles, DomainFiles, classes_in
+from otce.data.readers.labelled import checked, folder_images
 from otce.data.readers.rendered import STYLES, rendered_root
-from otce.data.samples import ClassSamples, checked_fingerprints, content, flatten, shuffled, without_copies
-from otce.models.backbones import Backbone, build_backbone
-from otce.models.feature_cache import cached_features, feature_code
-from otce.models.source import load_source
-from otce.models.weights import weights_digest
+from otce.models.feature_cache import FeatureCache
+from otce.models.loading import load_model
+from otce.models.model import Model
 from otce.schema.head import HeadConfig
 from otce.schema.phase import PretrainConfig
 from otce.schema.study import BackboneConfig, DataConfig, StudyConfig
 from otce.schema.trainer import TrainerConfig
 from otce.store.cache import Cache
 from otce.store.files import user_path
-from otce.store.keys import derive_seed, digest
+from otce.store.keys import derive_seed
+from otce.studies.sources import Pretrainer
 from otce.training.fit import Fitter
 from otce.training.heads.linear import HeadTask
 from otce.training.heads.retrain import retrain_heads
-from otce.training.pretrain import pretrain_source
 
 CACHE, FITTER = Cache(user_path(StudyConfig.cache_dir)), Fitter(TrainerConfig())
 # Each backbone that is trained here, with the data that it learns.
@@ -40,13 +41,13 @@ TRAINED = [
         ("print", "poster", "omniglot"),
     ),
     (BackboneConfig("lenet"), PretrainConfig(epochs=30, learning_rate=3e-3, flip=False), ("ink",)),
-    (BackboneConfig("resnet18.tv_in1k", True, 64), PretrainConfig(epochs=5), ("caltech", "ink")),
+    (BackboneConfig("resnet18.tv_in1k", True, image_size=64), PretrainConfig(epochs=5), ("caltech", "ink")),
 ]
 PRETRAINED = [
-    BackboneConfig("resnet18.a1_in1k", True, 96),
-    BackboneConfig("mobilenetv3_small_100.lamb_in1k", True, 128),
-    BackboneConfig("convnext_atto.d2_in1k", True, 96),
-    BackboneConfig("vit_tiny_patch16_224.augreg_in21k_ft_in1k", True, 96),
+    BackboneConfig("resnet18.a1_in1k", True, image_size=96),
+    BackboneConfig("mobilenetv3_small_100.lamb_in1k", True, image_size=128),
+    BackboneConfig("convnext_atto.d2_in1k", True, image_size=96),
+    BackboneConfig("vit_tiny_patch16_224.augreg_in21k_ft_in1k", True, image_size=96),
 ]
 TARGETS = ("caltech", "omniglot", "poster", "neon")
 # Only these embed the large pools, which takes minutes.
@@ -69,12 +70,12 @@ class Transfer(NamedTuple):
     setting: str
 
 
-def _in_order(folder: Path, files: ClassFiles, most: int) -> ClassSamples:
-    images = without_copies(shuffled(files, checked_fingerprints({folder: [files]}, CACHE), 0))
-    return {label: images[label][:most] for label in sorted(images, key=derive_seed)}
+def _in_order(folder: Path, files: ClassFiles, most: int) -> ImageSet:
+    images = without_copies(checked([folder_images(DomainFiles(folder, files, None, 0))], CACHE, None)[0])
+    return images.of_classes(sorted(images.classes, key=derive_seed), most)
 
 
-def _images(root: Path) -> dict[str, ClassSamples]:
+def _images(root: Path) -> dict[str, ImageSet]:
     rendered = rendered_root(DataConfig.rendered_images_per_class, CACHE)
     caltech, omniglot = root / "caltech101/101_ObjectCategories", root / "omniglot-py/images_background"
     files: dict[str, tuple[Path, ClassFiles]] = {
@@ -96,15 +97,15 @@ def _write_grainy(rendered: Path, folder: Path) -> None:
         Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8)).save(folder / name, compress_level=0)
 
 
-def _large_pools(root: Path, small: dict[str, ClassSamples]) -> dict[str, ClassSamples]:
+def _large_pools(root: Path, small: dict[str, ImageSet]) -> dict[str, ImageSet]:
     """Thousands of images each, of up to 300 classes that no source has learnt."""
     rendered, learnt = (
         rendered_root(_LARGE_IMAGES, CACHE),
-        {label for own in small.values() for label in list(own)[:_SOURCE_CLASSES]},
+        {label for own in small.values() for label in own.classes[:_SOURCE_CLASSES]},
     )
     caltech, omniglot = root / "caltech101/101_ObjectCategories", root / "omniglot-py/images_background"
 
-    def pool(folder: Path, parts: list[str]) -> ClassSamples:
+    def pool(folder: Path, parts: list[str]) -> ImageSet:
         files = {
             f"{part}/{name}": own
             for part in parts
@@ -122,19 +123,14 @@ def _large_pools(root: Path, small: dict[str, ClassSamples]) -> dict[str, ClassS
     }
 
 
-def _models(images: dict[str, ClassSamples]) -> Iterator[tuple[str, Backbone, tuple[Tensor, Tensor] | None]]:
+def _models(images: dict[str, ImageSet]) -> Iterator[tuple[str, Model, tuple[Tensor, Tensor] | None]]:
     for backbone, training, names in TRAINED:
         for name in names:
-            own = dict(list(images[name].items())[:_SOURCE_CLASSES])
-
-            def build(folder: Path) -> None:
-                pretrain_source(own, backbone, training, 0, FITTER, name).save(folder)  # noqa: B023
-
-            stage = CACHE.stage("sources", pretrain_source)
-            source = load_source(stage.folder([content(own), backbone, training], build, name).path)
-            yield f"{backbone.name} on {name}", source.extractor, (source.features, source.labels)
+            learnt = images[name].of_classes(images[name].classes[:_SOURCE_CLASSES])
+            source, _ = Pretrainer(backbone, 0).source(name, learnt, training.with_crops(), 0, CACHE, FITTER)
+            yield f"{backbone.name} on {name}", source, (source.features, source.labels)
     for backbone in PRETRAINED:
-        yield backbone.name, build_backbone(backbone), None
+        yield backbone.name, load_model(backbone.candidate), None
 
 
 class _Task(NamedTuple):
@@ -232,7 +228,8 @@ def _accuracies(features: Tensor, tasks: list[_Task]) -> list[float]:
     jobs = [HeadTask(train, labels[train], int(labels[train].max()) + 1, 0) for train, _, labels in tasks]
     heads = retrain_heads(features, jobs, HeadConfig(), FITTER)
     return [
-        head.evaluate(features[test], labels[test])[0] for head, (_, test, labels) in zip(heads, tasks, strict=True)
+        float((head.logits(features[test]).argmax(1) == labels[test]).double().mean())
+        for head, (_, test, labels) in zip(heads, tasks, strict=True)
     ]
 
 
@@ -249,12 +246,6 @@ def _judged(model: str, data: str, setting: str, features: Tensor, task: _Task) 
     return Transfer(model, data, features[task.train], task.labels[task.train], None, accuracy, len(task.test), setting)
 
 
-def embedded(backbone: Backbone, key: str, images: ClassSamples, name: str) -> tuple[Tensor, Tensor]:
-    samples, labels = flatten(images)
-    stage = CACHE.stage("features", feature_code(backbone))
-    return cached_features(backbone, key, samples, FITTER.config, stage, name).features, torch.tensor(labels)
-
-
 def development_transfers(root: Path) -> Iterator[Transfer]:
     for number in range(_SYNTHETIC_TASKS):
         rng = np.random.default_rng(derive_seed(SYNTHETIC, number))
@@ -262,27 +253,25 @@ def development_transfers(root: Path) -> Iterator[Transfer]:
     images = _images(root)
     pools = _large_pools(root, images)
     for model, backbone, source in _models(images):
-        key = digest(weights_digest(backbone.module), backbone.preprocessing)
+        frozen = FeatureCache(backbone, CACHE, FITTER.config)
         for data in TARGETS:
             # No target holds a class that a source has learnt from the same data.
-            own = dict(list(images[data].items())[_SOURCE_CLASSES:][:_TARGET_CLASSES])
-            features, labels = embedded(backbone, key, own, f"{data}, {model}")
+            own = images[data].of_classes(images[data].classes[_SOURCE_CLASSES:][:_TARGET_CLASSES])
+            features, labels = frozen.embed(own, f"{data}, {model}").features, own.labels
             settings = {OWN_SPLITS: _own_split, BALANCED_TEST: _balanced_test} | (STUDIES if source else {})
             for setting, draw in settings.items():
                 # A study's sources share their tasks, so that one can be picked for each.
                 identity = (data,) if setting in STUDIES else (model, data)
                 tasks = [draw(labels, derive_seed(*identity, task)) for task in range(_TASKS)]
-                inputs = [key, content(own), [[part.tolist() for part in task] for task in tasks]]
-                if (
-                    accuracies := (stage := CACHE.stage("heads", _accuracies, feature_code(backbone))).read(inputs)
-                ) is None:
+                inputs = [frozen.key, own.key, [[part.tolist() for part in task] for task in tasks]]
+                if (accuracies := (stage := CACHE.stage("heads", _accuracies, frozen.stage.code)).read(inputs)) is None:
                     stage.write(inputs, accuracies := _accuracies(features, tasks))
                 for (train, test, task_labels), accuracy in zip(tasks, accuracies, strict=True):
                     yield Transfer(
                         model, data, features[train], task_labels[train], source, accuracy, len(test), setting
                     )
         for data, own in pools.items() if model in _FOR_LARGE else ():
-            features, labels = embedded(backbone, key, own, f"{data}, {model}")
+            features, labels = frozen.embed(own, f"{data}, {model}").features, own.labels
             for number in range(_LARGE_TASKS):
                 rng = np.random.default_rng(derive_seed(model, data, LARGE, number))
                 yield _judged(model, data, LARGE, *_spoilt(features, _large_split(labels, rng), rng))

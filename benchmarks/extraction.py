@@ -6,12 +6,11 @@ from pathlib import Path
 import timm
 import torch
 
-import otce
 from benchmarks.timing import median_seconds, print_header, print_row
 from otce.cli.memory import reuse_freed_memory
-from otce.data.samples import Sample
-from otce.models.candidates import load_model
-from otce.models.features import extract_features
+from otce.data.dataset import ImageSet, Sample
+from otce.models.features import embed
+from otce.models.loading import load_model
 from otce.schema.trainer import TrainerConfig
 
 _MODELS = (
@@ -26,17 +25,15 @@ _IMAGES = 256
 @torch.no_grad()
 def run(office31: Path) -> None:
     reuse_freed_memory()
-    samples, config = (
-        [Sample(path, "") for path in sorted(office31.glob("amazon/*/*/*.jpg"))[:_IMAGES]],
-        TrainerConfig(),
-    )
+    paths, config = sorted(office31.glob("amazon/*/*/*.jpg"))[:_IMAGES], TrainerConfig()
+    images = ImageSet([Sample(path, "", str(path)) for path in paths], [""])
     print_header("Model, at 224 px", "Images a second", "The bare model", "Share")
     for name in _MODELS:
-        backbone, bare = (
-            load_model(otce.Candidate(name), None).backbone,
+        model, bare = (
+            load_model(name),
             timm.create_model(name, True, num_classes=0).eval(),
         )
-        ours = _IMAGES / median_seconds(partial(extract_features, backbone, samples, config, name))
+        ours = _IMAGES / median_seconds(partial(embed, model, images, config, name))
         # In whichever layout is faster.
         theirs = max(
             config.batch_size

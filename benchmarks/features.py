@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-lazy from otce.data.collection import load_collection
-lazy from otce.models.candidates import load_model
-lazy from otce.models.feature_cache import cached_features, feature_code
-lazy from otce.schema.model import Candidate
+lazy from otce.data.readers.labelled import read_images
+lazy from otce.models.feature_cache import FeatureCache
+lazy from otce.models.loading import load_model
 lazy from otce.schema.trainer import TrainerConfig
 lazy from otce.store.cache import Cache
 lazy from otce.store.files import default_cache_dir, user_path
@@ -45,13 +44,11 @@ def load_features(office31: Path, caltech101: Path) -> Features:
         ("", "resnet18.tv_in1k", 224, folders),
         (WIDE, "resnet50.a1_in1k", 96, ("amazon", "webcam")),
     ):
-        model = load_model(Candidate(name), size)
-        stage = cache.stage("features", feature_code(model.backbone))
+        model = FeatureCache(load_model(name, size), cache, TrainerConfig())
         for domain in domains:
-            images = load_collection(domain, folders[domain], cache)
-            samples = [images.sample(path) for path, _ in images.listed]
-            found = cached_features(model.backbone, model.key, samples, TrainerConfig(), stage, f"embed {domain}")
-            labels = np.unique([label for _, label in images.listed], return_inverse=True)[1]
-            features[domain + suffix] = Labelled(found.features.numpy().copy(), labels)
+            images = read_images(folders[domain], domain, cache)
+            embedded = model.embed(images, f"embed {domain}").features.numpy().copy()
+            labels = np.unique([sample.label for sample in images.samples], return_inverse=True)[1]
+            features[domain + suffix] = Labelled(embedded, labels)
     features[POOLED] = Labelled(*map(np.concatenate, zip(*(features[domain] for domain in folders), strict=True)))
     return features

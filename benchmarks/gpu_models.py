@@ -9,12 +9,11 @@ from torch import Tensor, nn
 
 from benchmarks.heads import draw_tasks
 from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
-from otce.data.samples import Sample
-from otce.models.backbones import build_backbone
-from otce.models.features import extract_features
+from otce.data.dataset import ImageSet, Sample
+from otce.models.features import embed
+from otce.models.loading import load_model
 from otce.report.text import duration
 from otce.schema.head import HeadConfig
-from otce.schema.study import BackboneConfig
 from otce.schema.trainer import TrainerConfig
 from otce.training.fit import Fitter
 from otce.training.heads.retrain import retrain_heads
@@ -28,7 +27,7 @@ def time_heads(arrays: Any, device: str) -> None:
     for name in ("webcam", "amazon"):
         inputs, labels = torch.tensor(arrays[f"{name}_features"]).float(), torch.tensor(arrays[f"{name}_labels"]).long()
         tasks, seconds = draw_tasks(labels, _TASKS), []
-        for fitter in (Fitter(TrainerConfig(on)) for on in (device, "cpu")):
+        for fitter in (Fitter(TrainerConfig(accelerator=on)) for on in (device, "cpu")):
             retrain_heads(inputs, tasks[:2], HeadConfig(epochs=2), fitter)
             seconds.append(timed(partial(retrain_heads, inputs, tasks, HeadConfig(), fitter))[0])
         ours, on_cpu = seconds
@@ -43,14 +42,14 @@ def _bare(module: nn.Module, images: Tensor, precision: str) -> None:
 
 def time_extraction(folder: Path, device: str) -> None:
     """The weights are random, which changes no time."""
-    samples = [Sample(path, "") for path in sorted(folder.rglob("*.jpg"))]
+    images = ImageSet([Sample(path, "", str(path)) for path in sorted(folder.rglob("*.jpg"))], [""])
     print_header("Model, at 224 px", "Precision", "Images a second", "The bare model", "Share")
     for name in _MODELS:
-        backbone = build_backbone(BackboneConfig(name, pretrained=False, image_size=224))
+        model = load_model(name, 224, pretrained=False)
         for precision in ("32", "bf16"):
-            config = TrainerConfig(device, precision=precision)
-            ready = torch.randn(config.batch_size, 3, 224, 224).to(device, memory_format=backbone.layout)
-            (bare := partial(_bare, backbone.module.to(device), ready, precision))()
+            config = TrainerConfig(accelerator=device, precision=precision)
+            ready = torch.randn(config.batch_size, 3, 224, 224).to(device, memory_format=torch.channels_last)
+            (bare := partial(_bare, model.backbone.to(device), ready, precision))()
             theirs = _BARE_BATCHES * len(ready) / median_seconds(bare, 0)
-            ours = len(samples) / timed(partial(extract_features, backbone, samples, config, name))[0]
+            ours = len(images) / timed(partial(embed, model, images, config, name))[0]
             print_row(name, precision, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.0%}")

@@ -1,11 +1,12 @@
 """Retraining the heads of Office-31 tasks together, beside the same recipe one task at a time."""
 
+import logging
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
@@ -81,7 +82,10 @@ def plain_loop(features: Tensor, task: HeadTask, config: HeadConfig) -> Head:
 
 def own_trainer(features: Tensor, task: HeadTask, config: HeadConfig) -> Head:
     module = OneHead(features, task, config)
-    _FITTER.fit(module, module.batches, config.epochs, "one head")
+    quiet: dict[str, Any] = dict.fromkeys(
+        ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+    )
+    Trainer(accelerator="cpu", max_epochs=config.epochs, **quiet).fit(module, module.batches)
     return module.head()
 
 
@@ -97,6 +101,7 @@ def draw_tasks(labels: Tensor, count: int) -> list[HeadTask]:
 
 def run(features: Features) -> None:
     config = HeadConfig()
+    logging.disable(logging.INFO)
     print_header(
         "Target", "`retrain_heads`", "Plain torch loop", "A Trainer for each task", "Largest relative gap in weights"
     )

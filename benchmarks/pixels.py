@@ -38,11 +38,11 @@ def _problems(overrides: list[str]) -> dict[str, list[Labelled]]:
     study, fitter, problems = SegmentationStudy(config), Fitter(config.trainer), {}
     targets = [*study.sequences[1:], study.sequences[0]]
     for source, target, width in zip(study.sequences, targets, itertools.cycle((8, 16, 32))):
-        model, _ = study.segmenter(source, width, fitter)
-        sides = (SegmenterTransfer(model, source, target, config, fitter).pixels(side, 10_000) for side in (0, 1))
+        model, key = study.segmenter(source, width, fitter)
+        sides = (SegmenterTransfer(study, model, key, source, target).pixels(side, 10_000) for side in (0, 1))
         problems[f"{source.name} to {target.name}, width {width}"] = [
-            Labelled(model.head(features[..., None, None]).flatten(1).numpy(), labels.numpy())
-            for features, labels, _ in sides
+            Labelled(model.head(side.features()[..., None, None]).flatten(1).numpy(), side.labels.numpy())
+            for side in sides
         ]
     return problems
 

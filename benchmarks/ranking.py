@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,25 +10,25 @@ from typing import Any
 import pandas as pd
 import torch
 from PIL import Image
+from torch import Tensor
 from torchvision.datasets import MNIST
 
 import otce
 from benchmarks.configs import configure
-from benchmarks.development import CACHE, FITTER, embedded
+from benchmarks.development import CACHE, FITTER
 from benchmarks.timing import print_header, print_row
 from otce.cli.memory import reuse_freed_memory
-from otce.data.collection import load_collection
-from otce.data.domains import Domain
-from otce.data.labelled import LabelledImages
+from otce.data.dataset import ImageSet
+from otce.data.readers.benchmarks import without_copies
+from otce.data.readers.labelled import read_images
 from otce.data.readers.lists import read_list
-from otce.data.samples import ClassSamples, content, draw_split, without_copies
-from otce.models.candidates import Model, load_model
-from otce.models.feature_cache import feature_code
-from otce.models.source import Source
+from otce.data.splits import split_images
+from otce.models.feature_cache import FeatureCache
+from otce.models.loading import load_model
 from otce.schema.finetune import CONTROL, FinetuneConfig
 from otce.schema.head import HeadConfig
 from otce.store.keys import derive_seed
-from otce.training.heads.linear import Head, HeadTask
+from otce.training.heads.linear import HeadTask
 from otce.training.heads.retrain import retrain_heads
 from otce.training.transfer import Transfer
 
@@ -53,7 +54,7 @@ def _write_mnist(root: Path, folder: Path) -> None:
             Image.fromarray(mnist.data[row].numpy()).save(folder / f"{digit}/{row}.png")
 
 
-def _targets(root: Path) -> Iterator[Domain]:
+def _targets(root: Path) -> Iterator[tuple[str, ImageSet]]:
     folders = {name: root / "office31" / name for name in HELD_OUT[:3]} | {
         "mnist": CACHE.stage("images", _write_mnist)
         .folder("mnist", lambda into: _write_mnist(root, into), "MNIST")
@@ -62,18 +63,20 @@ def _targets(root: Path) -> Iterator[Domain]:
         "omniglot": root / "omniglot-py/images_evaluation/Tengwar",
     }
     for name, folder in folders.items():
-        collection = load_collection(name, folder, CACHE)
-        images = without_copies(collection.shuffled(collection.files.train, 0))
-        classes = sorted(images.keys() - {"BACKGROUND_Google"}, key=derive_seed)[:_CLASSES]
-        pool = {label: images[label][: _IMAGES * _CLASSES // len(classes)] for label in classes}
-        yield Domain(name, *draw_split(pool, 0.3), [])
+        images = without_copies(read_images(folder, name, CACHE))
+        classes = sorted({*images.classes} - {"BACKGROUND_Google"}, key=derive_seed)[:_CLASSES]
+        yield name, images.of_classes(classes, _IMAGES * _CLASSES // len(classes))
 
 
-def _split(domain: Domain, seed: int) -> tuple[ClassSamples, ClassSamples]:
-    """Ten images a class train, and all the others test."""
-    again = domain.split_again(0.3, seed)
-    train = {name: own[:_SHOTS] for name, own in again.train.items()}
-    return train, {name: own[_SHOTS:] + again.test[name] for name, own in again.train.items()}
+def _split(pool: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
+    """Ten images a class train, or 70% of a smaller class, and all the others test."""
+    train = split_images(pool, "", seed, 0.3).train
+    train = train.of_classes(train.classes, _SHOTS)
+    return train, replace(pool.where(lambda one: one.fingerprint not in train.fingerprints), classes=train.classes)
+
+
+def _accuracy(logits: Tensor, test: ImageSet) -> float:
+    return float((logits.argmax(1) == test.labels).double().mean())
 
 
 def _listed(path: Path, files: dict[str, list[Path]]) -> Path:
@@ -83,21 +86,20 @@ def _listed(path: Path, files: dict[str, list[Path]]) -> Path:
     return path
 
 
-def _retrained(model: Model, train: ClassSamples, test: ClassSamples) -> float:
-    (zt, yt), (z, y) = (embedded(model.backbone, model.key, side, "embed") for side in (train, test))
-    (head,) = retrain_heads(zt, [HeadTask(torch.arange(len(yt)), yt, len(train), 0)], HeadConfig(), FITTER)
-    return head.evaluate(z, y)[0]
+def _retrained(model: FeatureCache, train: ImageSet, test: ImageSet) -> float:
+    training, tested = (model.embed(side, "embed").features for side in (train, test))
+    task = HeadTask(torch.arange(len(train)), train.labels, len(train.classes), 0)
+    return _accuracy(retrain_heads(training, [task], HeadConfig(), FITTER)[0].logits(tested), test)
 
 
-def _finetuned(name: str, model: Model, train: ClassSamples, test: ClassSamples) -> float:
+def _finetuned(name: str, model: FeatureCache, train: ImageSet, test: ImageSet) -> float:
     """By the recipe for one's own images, cut short."""
     recipe = configure("finetune", FinetuneConfig, ["experiment=own_images", "source=-", "target=-"]).recipes[CONTROL]
     recipe.finetune.steps, recipe.finetune.epochs = _STEPS, 0
-    inputs = [model.key, content(train), content(test), recipe]
-    if (accuracy := (stage := CACHE.stage("finetuning", Transfer, feature_code(model.backbone))).read(inputs)) is None:
-        images, tested = (LabelledImages.of(side, model.backbone.preprocessing.resized) for side in (train, test))
-        transfer = Transfer(Source(name, model.backbone, ["none"]), None, images, recipe, 0, FITTER, name)
-        accuracy = Head.of(transfer.finetune().head).evaluate(transfer.features(tested), tested.labels)[0]
+    inputs = [model.key, train.key, test.key, recipe]
+    if (accuracy := (stage := CACHE.stage("finetuning", Transfer, model.stage.code)).read(inputs)) is None:
+        (transfer := Transfer(model.model, train, recipe, 0, FITTER, name)).finetune()
+        accuracy = _accuracy(transfer.logits(test), test)
         stage.write(inputs, accuracy)
     return float(accuracy)
 
@@ -111,18 +113,21 @@ def measure(root: Path, scratch: Path) -> Iterator[dict[str, Any]]:
         for name, own in read_list(mini / f"{part}.csv", mini / "images").items()
     }
     candidates = [otce.Candidate(name, images=_listed(scratch / "source.csv", stand_in)) for name in MODELS]
-    models = {name: load_model(otce.Candidate(name), _SIZE) for name in MODELS}
-    for domain in _targets(root):
+    models = {name: FeatureCache(load_model(name, _SIZE), CACHE, FITTER.config) for name in MODELS}
+    for domain, pool in _targets(root):
         for split in range(_SPLITS):
-            train, test = _split(domain, split)
-            target = _listed(scratch / "target.csv", {name: [one.path for one in own] for name, own in train.items()})
+            train, test = _split(pool, split)
+            target = _listed(
+                scratch / "target.csv",
+                {name: [train.samples[row].path for row in rows] for name, rows in train.class_rows.items()},
+            )
             for row in otce.rank(target, candidates, image_size=_SIZE).to_dict("records"):
                 name, model = row["source"], models[row["source"]]
-                finetunes = split == 0 and domain.name in HELD_OUT
+                finetunes = split == 0 and domain in HELD_OUT
                 yield {str(key): value for key, value in row.items()} | {
-                    "target": domain.name,
+                    "target": domain,
                     "split": split,
-                    "parameters": sum(weight.numel() for weight in model.backbone.module.parameters()),
+                    "parameters": sum(weight.numel() for weight in model.model.backbone.parameters()),
                     "head": _retrained(model, train, test),
                     "finetuned": _finetuned(name, model, train, test) if finetunes else None,
                 }

@@ -13,7 +13,6 @@ from otce.metrics.loss import OTCELoss
 from otce.report.text import duration
 from otce.schema.finetune import FinetuneConfig
 from otce.schema.recipe import StageConfig
-from otce.studies.fewshot.learners import FewShotModels
 from otce.studies.fewshot.study import FewShotStudy
 from otce.training.fit import Fitter
 from otce.training.transfer import Transfer
@@ -24,9 +23,9 @@ _STEPS = 20
 def _measure(config: FinetuneConfig) -> tuple[float, float]:
     """The seconds of a step, and of the loss and its backward pass on the same features."""
     study, fitter = FewShotStudy(config), Fitter(config.trainer)
-    source, _, _ = FewShotModels(study.benchmark, study.preprocessing, config, study.cache, fitter).source("conv4")
+    source, _ = study.source("conv4", fitter)
     recipe = replace(config.recipes["otce_published"], stage=StageConfig(steps=_STEPS))
-    stage = partial(Transfer, source, study.images, study.episodes.draw(0).support, recipe, 0, fitter, "")
+    stage = partial(Transfer, source, study.episodes.draw(0).support, recipe, 0, fitter, "", study.images)
     problems: list[Any] = []
     details = OTCELoss.details
 

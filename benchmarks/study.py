@@ -18,23 +18,20 @@ from benchmarks.timing import beside, print_header, print_row, timed
 from otce.report.text import duration
 from otce.schema.study import StudyConfig
 from otce.studies.correlation.study import CorrelationStudy
-from otce.studies.correlation.transfers import Transfers
-from otce.studies.sources import cached_source
+from otce.studies.correlation.transfers import Transfers, evaluated, task_rows
+from otce.studies.sources import head_accuracy
 from otce.training.fit import Fitter
 from otce.training.heads.linear import HeadTask
 
 
 def _pairs(study: CorrelationStudy) -> list[Transfers]:
     """With their features read."""
-    config, pairs = study.config, []
+    fitter, pairs = Fitter(study.config.trainer), []
     for domain in study.sources:
-        source = cached_source(
-            domain, study.initial_weights, config, study.cache, Fitter(config.trainer), study.stopwatch
-        )
-        source.accuracy_on(domain)
-        pairs += [
-            Transfers(source, one, study.tasks[one.name], config) for one in study.targets if one.name != domain.name
-        ]
+        source, _ = study.source(domain, fitter)
+        head_accuracy(source, domain.test, domain.name)
+        targets = (target for target in study.targets if target.name != domain.name)
+        pairs += [Transfers(study, source, domain, one, study.tasks[one.name], fitter) for one in targets]
     for pair in pairs:
         _ = pair.probabilities, pair.test_features
     return pairs
@@ -46,7 +43,8 @@ def _loop(pairs: list[Transfers]) -> list[float]:
     for pair in pairs:
         model, features = pair.source.model, pair.embedded.features
         source = Labelled(model.features.numpy(), model.labels.numpy())
-        for task, (rows, labels), (test, truth) in zip(pair.tasks, pair.train, pair.test, strict=True):
+        for task, rows, split in zip(pair.tasks, pair.rows, pair.splits, strict=True):
+            labels, test = split.train.labels, pair.test_features[task_rows(pair.target.test, task)]
             target = Labelled(features[rows].numpy(), labels.numpy())
             cost = cost_matrix(source, target)
             a, b = (np.full(size, 1 / size) for size in cost.shape)
@@ -55,7 +53,7 @@ def _loop(pairs: list[Transfers]) -> list[float]:
             _ = otce.leep(pair.probabilities[rows], labels), otce.nce(pair.probabilities[rows].argmax(1), labels)
             with torch.enable_grad():
                 head = plain_loop(features, HeadTask(rows, labels, len(task.classes), task.seed), pair.config.head)
-            accuracies.append(head.evaluate(pair.test_features[test], truth)[0])
+            accuracies.append(evaluated(head.logits(test), split.test.labels, "")["accuracy"])
     return accuracies
 
 

@@ -1,6 +1,6 @@
 """A Lightning callback, which logs the norm of the gradient in every fit.
 
-    python train.py +callbacks.norm._target_=examples.gradient_norm.GradientNorm
+python train.py +callbacks.norm._target_=examples.gradient_norm.GradientNorm
 """
 
 from lightning import Callback, LightningModule, Trainer

@@ -1,6 +1,6 @@
 """LoRA (Hu et al. 2022) as a transfer method: the backbone's weights are frozen, and each gets a low-rank update.
 
-    python finetune.py --config-dir examples/conf +recipe=lora 'methods=[lora]'
+python finetune.py --config-dir examples/conf +recipe=lora 'methods=[lora]'
 """
 
 import torch

@@ -1,7 +1,7 @@
 r"""MNIST (LeCun, Cortes and Burges) as a domain, a source or a target, with no export to files.
 
-    python train.py experiment=demo data.datasets.mnist=examples.mnist:digits pretrain.classes=8
-    python evaluate.py target=examples.mnist:MNISTDataModule 'sources=[resnet18.tv_in1k]' budget=cpu max_samples=500
+python train.py experiment=demo data.datasets.mnist=examples.mnist:digits pretrain.classes=8
+python evaluate.py target=examples.mnist:MNISTDataModule 'sources=[resnet18.tv_in1k]' budget=cpu max_samples=500
 """
 
 from typing import Any

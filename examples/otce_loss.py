@@ -1,6 +1,6 @@
 """`OTCELoss` in a LightningModule of your own, with a plain Trainer and nothing else from this package.
 
-    python examples/otce_loss.py
+python examples/otce_loss.py
 """
 
 import torch
@@ -34,5 +34,7 @@ if __name__ == "__main__":
     sides = {side: 2 * torch.randn(4, 16)[labels] + 2 * torch.randn(256, 16) for side in ("source", "target")}
     loaders = {side: DataLoader(TensorDataset(rows, labels), 64, shuffle=True) for side, rows in sides.items()}
     Trainer(max_epochs=10, logger=False, enable_checkpointing=False).fit(module := Adapter(16), loaders)
-    scores = [otce.f_otce(sides["source"], labels, zt, labels) for zt in (sides["target"], module.network(sides["target"]))]
+    scores = [
+        otce.f_otce(sides["source"], labels, zt, labels) for zt in (sides["target"], module.network(sides["target"]))
+    ]
     print("F-OTCE went from {:.3f} to {:.3f}".format(*scores))

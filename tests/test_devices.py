@@ -55,7 +55,8 @@ def test_the_gpu_script_tells_right_values_from_wrong(device, capsys, monkeypatc
 @needs_cuda
 def test_heads_on_cuda_are_those_of_the_cpu():
     found = [
-        retrain_heads(INPUTS, [task(3), task(6)], HeadConfig(), Fitter(TrainerConfig(on))) for on in ("cpu", "cuda")
+        retrain_heads(INPUTS, [task(3), task(6)], HeadConfig(), Fitter(TrainerConfig(accelerator=on)))
+        for on in ("cpu", "cuda")
     ]
     torch.testing.assert_close(*found, atol=1e-2, rtol=1e-2)
 

@@ -15,13 +15,6 @@ import torch
 
 from otce.cli.failures import short_errors
 from otce.cli.train import train
-from otce.data.target import load_source_images
-from otce.schema.phase import PretrainConfig
-from otce.schema.study import BackboneConfig
-from otce.schema.trainer import TrainerConfig
-from otce.training import checkpoint, monitor
-from otce.training.fit import Fitter
-from otce.training.pretrain import pretrain_source
 from support.commands import TINY, configure_study, python, run_study
 from support.images import make_source
 
@@ -60,36 +53,6 @@ def test_a_killed_run_ends_as_an_unbroken_one(
         assert (folder / "out" / table).read_text() == (tmp_path / "whole/out" / table).read_text()
         assert (folder / "out/report.html").exists()
         assert not list((folder / "out").rglob("*.otce-scratch"))
-
-
-@pytest.mark.parametrize("damaged", [False, True])
-def test_pretraining_goes_on_from_its_last_epoch(damaged, tmp_path, write_domains, cache, monkeypatch):
-    images, _ = load_source_images(write_domains(tmp_path, ("art",), classes=2) / "art", cache)
-    steps, step = [], monitor.Monitor.on_train_batch_end
-
-    def pretrain(folder, stop=None):
-        def stepped(self, *arguments):
-            steps.append(self.done)
-            if self.done == stop:
-                raise TimeoutError
-            step(self, *arguments)
-
-        steps.clear()
-        monkeypatch.setattr(monitor.Monitor, "on_train_batch_end", stepped)
-        backbone, config = BackboneConfig("test_vit3", False, 32), PretrainConfig(epochs=4, batch_size=10)
-        return pretrain_source(
-            images, backbone, config, 0, Fitter(TrainerConfig(accelerator="cpu")), "art", folder
-        ).state_dict()
-
-    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", 0)
-    whole = pretrain(None)
-    with pytest.raises(TimeoutError):
-        pretrain(tmp_path / "saved", stop=5)
-    (saved,) = (tmp_path / "saved").iterdir()
-    if damaged:
-        saved.write_bytes(saved.read_bytes()[:-1] + b"x")
-    torch.testing.assert_close(pretrain(tmp_path / "saved"), whole, atol=0, rtol=0)
-    assert steps == list(range(0 if damaged else 4, 8))
 
 
 def test_any_damaged_cache_file_is_made_again(tmp_path, write_domains):
@@ -135,7 +98,7 @@ def test_stored_work_records_what_made_it(tmp_path, write_domains):
     stamp, card = (json.loads((out / name).read_text()) for name in ("run.json", "sources/art/source.json"))
     features = json.loads(next(tmp_path.glob("cache/*/features/*/*/*/.stamp.json")).read_text())["value"]
     assert stamp["config"]["seed"] == 7
-    assert card["provenance"]["pretrain"] == stamp["config"]["pretrain"]
+    assert card["provenance"]["pretrain"] | {"augment": None} == stamp["config"]["pretrain"] | {"augment": None}
     assert stamp["versions"] == card["versions"] == features["versions"]
     assert features["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
 

@@ -15,7 +15,6 @@ lazy from otce.studies.ranking.report import EXPORTS, export_ranking, ranking_ro
 lazy from otce.studies.ranking.study import Ranking
 
 
-
 def evaluate(config: EvaluateConfig) -> Path:
     """Ranks or merges, and writes the exports. Returns their folder."""
     with debugged(config) as config:

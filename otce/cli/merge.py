@@ -72,7 +72,7 @@ def merge(config: EvaluateConfig) -> Path:
         else:
             settings = []
             for study in studies:
-                place, sources = study.jobs[0].folder, []
+                place, sources = study.jobs[0].folder, list[str]()
                 if study.parts:
                     place = folder / "settings" / f"{study.jobs[0].config['name']}-{study.identity[:8]}"
                     sources, _ = _export(study, place)

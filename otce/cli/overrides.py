@@ -15,8 +15,8 @@ from omegaconf import OmegaConf
 from otce.cli.grammar import OVERRIDE, as_candidates, as_text, is_sweep
 from otce.errors import InputError, listing
 from otce.schema.finetune import CONTROL, TUNED
-from otce.schema.usage import BENCHMARK_SECTIONS
 from otce.schema.roles import TEXT, is_among
+from otce.schema.usage import BENCHMARK_SECTIONS
 from otce.store.files import user_path
 
 # Stands for any name in a mapping.
@@ -31,7 +31,7 @@ def _keys(schema: Any, prefix: str = "") -> dict[str, Any]:
         children = {_ANY: typing.get_args(schema)[1]}
     else:
         children = typing.get_type_hints(schema) if dataclasses.is_dataclass(schema) else {}
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, kind in children.items():
         keys |= {prefix + name: kind} | _keys(kind, f"{prefix}{name}.")
     return keys
@@ -104,13 +104,15 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
             elif (mark := _mark(key, schema_keys)) is not None:
                 argument = f"{mark}{key}={_quoted(key, value, is_sweep(arguments))}"
             else:
-                raise InputError(f"there is no setting {key}; {_hint(key, _useful(list(schema_keys), arguments), groups)}")
+                raise InputError(
+                    f"there is no setting {key}; {_hint(key, _useful(list(schema_keys), arguments), groups)}"
+                )
         prepared.append(argument)
     return prepared
 
 
 def _mark(key: str, schema_keys: dict[str, Any]) -> str | None:
-    """What Hydra wants before the key: "++" for an entry of a mapping, which may be new. None if there is no such key."""
+    """What Hydra wants before the key: "++" for a mapping's entry, which may be new. None for an unknown key."""
     if key in schema_keys:
         return ""
     for known, kind in schema_keys.items():
@@ -159,11 +161,15 @@ def _require_own_experiments(names: Sequence[str], conf: Path, command: str) -> 
 
 
 def _config_folders(arguments: Sequence[str], conf: Path) -> list[Path]:
-    """The user's own. Hydra would prefer a shipped file to theirs of the same name and say nothing, so that is refused."""
+    """The user's own. A file that is named like a shipped one is refused, as Hydra would silently ignore it."""
     words = [word for one in arguments for word in (one.split("=", 1) if one.startswith("-") else [one])]
     folders = [user_path(value) for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")]
     folders = [folder for folder in folders if folder.resolve() != conf]
-    shadowed = [str(path) for one in folders for path in sorted(one.rglob("*.yaml")) if (conf / path.relative_to(one)).exists()]
+    shadowed = [
+        str(path) for one in folders for path in sorted(one.rglob("*.yaml")) if (conf / path.relative_to(one)).exists()
+    ]
     if shadowed:
-        raise InputError(f"these configs are named like shipped ones and would be ignored; rename them:{listing(shadowed)}")
+        raise InputError(
+            f"these configs are named like shipped ones and would be ignored; rename them:{listing(shadowed)}"
+        )
     return folders

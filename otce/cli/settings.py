@@ -10,9 +10,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from otce.errors import InputError
+from otce.schema.components import TARGET
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
-from otce.schema.components import TARGET
 from otce.schema.recipe import RecipeConfig
 from otce.schema.study import StudyConfig
 from otce.schema.usage import Config
@@ -70,7 +70,7 @@ def _from_control(name: str, values: dict[str, Any], children: tuple[str, ...]) 
         raise InputError(f"recipes.{name} must be a mapping, as in recipes.{name}.module=mine.Method, got {recipe!r}")
     if name in children:
         raise InputError(f"recipes.{name}.control leads back to {name}")
-    control = recipe.get("control") or ("finetune" if is_study else None)
+    control: Any = recipe.get("control") or ("finetune" if is_study else None)
     if is_study and control == "finetune":
         base = {"head": {"start": "retrained"}, "finetune": values["finetune"]}
     elif control in recipes:
@@ -84,7 +84,9 @@ def _from_control(name: str, values: dict[str, Any], children: tuple[str, ...]) 
 
 def _laid_over(base: Any, changes: Any) -> Any:
     """Another class takes none of the arguments of the one that it replaces."""
-    if not (isinstance(base, dict) and isinstance(changes, dict)) or changes.get(TARGET, base.get(TARGET)) != base.get(TARGET):
+    if not (isinstance(base, dict) and isinstance(changes, dict)) or changes.get(TARGET, base.get(TARGET)) != base.get(
+        TARGET
+    ):
         return changes
     return base | {key: _laid_over(base.get(key), value) for key, value in changes.items()}
 

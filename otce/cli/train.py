@@ -37,7 +37,11 @@ def _one_source(config: StudyConfig) -> Path:
         result = study.run(job.fitter(config))
         with job.writing() as folder:
             saved = export_own_source(result, folder)
-        tested = "" if result.test_accuracy is None else f"\nTest accuracy: {result.test_accuracy:.1%} on {result.test_images} images"
+        tested = (
+            ""
+            if result.test_accuracy is None
+            else f"\nTest accuracy: {result.test_accuracy:.1%} on {result.test_images} images"
+        )
         job.result.extend([*result.notes, f"Source: {saved}{tested}"])
     return folder
 

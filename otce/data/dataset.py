@@ -115,7 +115,9 @@ class ImageSet(Dataset[tuple[Any, int]]):
     def shuffled(self, seed: int) -> ImageSet:
         """Class by class in a seeded order, so that the first few of a class are a random sample of it."""
         # By name and not by pixels, so that editing a test image moves no other image.
-        samples = sorted(dict.fromkeys(self.samples), key=lambda one: digest(seed, plain(one.label), plain(one.path.stem)))
+        samples = sorted(
+            dict.fromkeys(self.samples), key=lambda one: digest(seed, plain(one.label), plain(one.path.stem))
+        )
         return replace(self, samples=samples).of_classes(sorted(self.classes, key=lambda name: (plain(name), name)))
 
     def with_transform(self, transform: Transform, keep: bool = True) -> ImageSet:

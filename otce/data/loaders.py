@@ -36,7 +36,9 @@ def _obey_only_the_parent(_worker: int) -> None:
     Thread(target=wait, daemon=True).start()
 
 
-def batch_loader(load: Callable[[Any], Any], indices: Iterable[Any], workers: int = 0, pinned: bool = False) -> DataLoader[Any]:
+def batch_loader(
+    load: Callable[[Any], Any], indices: Iterable[Any], workers: int = 0, pinned: bool = False
+) -> DataLoader[Any]:
     """Gives `load(index)` for each of `indices`, which has a length."""
     return DataLoader(
         _Batches(load),

@@ -31,7 +31,9 @@ class Split:
     def of_classes(self, classes: list[str], most: int | None = None, shots: int | None = None) -> Split:
         """`most` caps a class's images in each part, and `shots` its training images."""
         train, validation, test = (part.of_classes(classes, most) for part in (self.train, self.validation, self.test))
-        return replace(self, train=train.of_classes(classes, shots) if shots else train, validation=validation, test=test)
+        return replace(
+            self, train=train.of_classes(classes, shots) if shots else train, validation=validation, test=test
+        )
 
     def without(self, seen: set[str], reason: str, parts: tuple[str, ...] = (VALIDATION, TEST)) -> Split:
         """Without the held-out images whose fingerprints are `seen`, nor the rest of their groups."""

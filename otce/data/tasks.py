@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otce.data.splits import Split
 from otce.data.readers.names import plain
+from otce.data.splits import Split
 from otce.errors import InputError
 from otce.schema.study import TasksConfig
 from otce.store.keys import derive_seed
@@ -51,7 +51,10 @@ def sample_tasks(domain: Split, config: TasksConfig, seed: int) -> list[Task]:
     # The first draws hold the few largest tasks more than their share, so the auxiliary ones are drawn too.
     drawn = sorted(seeds.values(), key=lambda task_seed: derive_seed(task_seed, "auxiliary"))
     auxiliary = set(drawn[: int(config.auxiliary_fraction * count + 0.5)])
-    return [Task(index, list(classes), task_seed in auxiliary, task_seed) for index, (classes, task_seed) in enumerate(seeds.items())]
+    return [
+        Task(index, list(classes), task_seed in auxiliary, task_seed)
+        for index, (classes, task_seed) in enumerate(seeds.items())
+    ]
 
 
 def _require_classes(setting: str, count: int, domain: Split) -> None:

@@ -66,7 +66,9 @@ def as_model(architecture: str, network: Any, preprocessing: Preprocessing, buil
     try:
         model = Model(architecture, backbone, preprocessing, backbone(noise).shape[1])
     except (RuntimeError, AssertionError, IndexError) as error:
-        raise InputError(f"{architecture} cannot take RGB images with image_size={preprocessing.size}: {error}") from error
+        raise InputError(
+            f"{architecture} cannot take RGB images with image_size={preprocessing.size}: {error}"
+        ) from error
     try:
         backbone.to(memory_format=torch.channels_last)(noise.contiguous(memory_format=torch.channels_last))
     except RuntimeError:

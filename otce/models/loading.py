@@ -142,7 +142,9 @@ def _network(given: str | nn.Module, size: int | None, pretrained: bool, state: 
         return copy.deepcopy(given)
     if given in SMALL_NETS:
         if pretrained and state is None:
-            raise InputError(f"{given} has no pretrained weights: give a saved source, or set backbone.pretrained=false")
+            raise InputError(
+                f"{given} has no pretrained weights: give a saved source, or set backbone.pretrained=false"
+            )
         return SMALL_NETS[given]()
     if timm.is_model(given) and state is not None:
         head = f".{getattr(timm.get_pretrained_cfg(given.split('.')[0]), 'classifier', '')}.weight"

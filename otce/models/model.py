@@ -20,7 +20,12 @@ from otce.store.files import user_path, versions, write_json
 from otce.store.keys import digest
 
 SOURCE_FORMAT = 1
-CARD, WEIGHTS, FEATURES, FINGERPRINTS = "source.json", "weights.safetensors", "features.safetensors", "fingerprints.json"
+CARD, WEIGHTS, FEATURES, FINGERPRINTS = (
+    "source.json",
+    "weights.safetensors",
+    "features.safetensors",
+    "fingerprints.json",
+)
 _PREDICTED_AT_ONCE = 64
 
 

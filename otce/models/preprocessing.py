@@ -49,4 +49,3 @@ class Preprocessing:
             for values in (self.mean, self.std)
         )
         return (images - mean).div_(std).contiguous(memory_format=torch.channels_last)
-

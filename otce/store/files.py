@@ -18,7 +18,7 @@ from otce.schema.run import CACHE_DIR
 _SCRATCH = ".otce-scratch"
 
 
-def user_path(text: str | Path) -> Path:
+def user_path(text: str | os.PathLike[str]) -> Path:
     # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
     return Path(os.path.expanduser(text))  # noqa: PTH111
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from otce.store.keys import digest, file_digest
 
 # They compute nothing.
-_INERT = {"filelock", "safetensors", "tqdm"}
+_INERT = {"filelock", "hydra", "omegaconf", "safetensors", "tqdm"}
 # Other libraries' numbers rest on these.
 _UNDERLYING = {"numpy", "torch"}
 # Too large to follow, even from a clone. Knowing their names also spares a search of all installed files.

@@ -46,7 +46,9 @@ class FeatureDiagnostics:
         try:
             return self._measured(model)
         except (OTCEError, RuntimeError, MemoryError) as error:
-            log.warning("The features of %s could not be looked at, which changes no result: %s", model.architecture, error)
+            log.warning(
+                "The features of %s could not be looked at, which changes no result: %s", model.architecture, error
+            )
             return {}
 
     def _measured(self, model: Model) -> dict[str, Any]:

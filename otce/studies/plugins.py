@@ -1,6 +1,5 @@
 """Loads the metrics that a config names, and calls them safely."""
 
-from otce.components import imported
 import copy
 import inspect
 import math
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from otce.components import imported
 from otce.errors import InputError
 from otce.metrics.plugin import MetricFunction, MetricInputs, f_otce, needs_source_data
 from otce.store.cache import SWEEP_START, Cache

@@ -70,7 +70,9 @@ class PairScorer:
     _solved: tuple[Stage, list[Timed]] | None = None
     _transport_key: Any = None
 
-    def transport(self, solve: Callable[[Sequence[Pair], SolverConfig], list[dict[str, Any]]], key: Any = None) -> list[Timed]:
+    def transport(
+        self, solve: Callable[[Sequence[Pair], SolverConfig], list[dict[str, Any]]], key: Any = None
+    ) -> list[Timed]:
         """For each pair, the `TRANSPORT_COLUMNS` and whatever else `solve` gives. `key` has its further settings."""
         stage = self.cache.stage("transport", getattr(solve, "__func__", solve), PairScorer.transport, self.code)
         keys = [[pair.key, self.solver, key] for pair in self.pairs]
@@ -91,21 +93,29 @@ class PairScorer:
         stage = metric.stage(self.cache, solving, PairScorer._score, self.code)
         keys = [[pair.key, self.solver, self._transport_key, required] for pair in self.pairs]
         scores = self.timed.each(stage, f"score {metric.name}", keys, partial(self._score, metric, solved, required))
-        return [Timed(value, took + plan.seconds * metric.reads_plan) for (value, took), plan in zip(scores, solved, strict=True)]
+        return [
+            Timed(value, took + plan.seconds * metric.reads_plan)
+            for (value, took), plan in zip(scores, solved, strict=True)
+        ]
 
     def predictions(self, balanced: bool = False, paired: bool = False) -> list[tuple[Prediction | str, float]]:
         """Each target's predicted accuracy, or why it has none, with the seconds. Only `paired` ones compare."""
         stage = self.cache.stage("prediction", PairScorer._probe, self.code)
-        keys = [[one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced, paired] for one in self.pairs]
+        keys = [
+            [one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced, paired]
+            for one in self.pairs
+        ]
         probes = self.timed.each(stage, "probes", keys, partial(self._probe, balanced, paired))
         return [(probe if isinstance(probe, str) else _predicted(probe), seconds) for probe, seconds in probes]
 
     def _score(self, metric: Metric, solved: list[Timed], required: bool, chosen: list[int]) -> list[float | None]:
         (name, target, source, head, *_), plan = self.pairs[chosen[0]], solved[chosen[0]].value
-        on_source = (source.features(), source.labels) if source and plan else (None, None)
-        measured = Differences(*torch.tensor([plan[key] for key in TRANSPORT_COLUMNS], dtype=torch.float64)) if plan else None
+        zs, ys = (source.features(), source.labels) if source and plan else (None, None)
+        measured = (
+            Differences(*torch.tensor([plan[key] for key in TRANSPORT_COLUMNS], dtype=torch.float64)) if plan else None
+        )
         on_target = target.features(), target.labels, head() if head else None
-        return [metric.score(MetricInputs(*on_target, *on_source, measured, self.solver, target.groups), name, required)]
+        return [metric.score(MetricInputs(*on_target, zs, ys, measured, self.solver, target.groups), name, required)]
 
     def _probe(self, balanced: bool, paired: bool, chosen: list[int]) -> list[dict[str, Any] | str]:
         pair = self.pairs[chosen[0]]
@@ -118,4 +128,5 @@ class PairScorer:
 
 
 def _predicted(probe: dict[str, Any]) -> Prediction:
-    return Prediction.of(Probe(**probe | {"influence": torch.tensor(probe["influence"])}))
+    stored = Probe(**probe)
+    return Prediction.of(stored._replace(influence=torch.tensor(stored.influence)))

@@ -25,7 +25,12 @@ class TimedCache:
     name: str
 
     def each(
-        self, stage: Stage, label: str, keys: Sequence[Any], compute: Callable[[list[int]], Sequence[Any]], at_once: int = 1
+        self,
+        stage: Stage,
+        label: str,
+        keys: Sequence[Any],
+        compute: Callable[[list[int]], Sequence[Any]],
+        at_once: int = 1,
     ) -> list[Timed]:
         """One result for each key. `compute` gets up to `at_once` indices, of which the cache lacks some."""
         records = [stage.lookup([label, key]) for key in keys]

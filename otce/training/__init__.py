@@ -1,4 +1,4 @@
-"""All training. These names are for a method of your own, or for a fit with a plain `Trainer`; they load on first use."""
+"""All training. These names are for a method of your own, or for a fit with a plain `Trainer`."""
 
 lazy from otce.data.dataset import ImageSet
 lazy from otce.data.readers.labelled import read_images
@@ -14,4 +14,23 @@ lazy from otce.training.modules.head import FeatureDataModule, HeadModule
 lazy from otce.training.modules.otce_stage import OTCEStageModule
 lazy from otce.training.modules.pretrain import PretrainModule
 
-__all__ = ["AugmentConfig","FeatureDataModule","FinetuneModule","HeadConfig","HeadModule","ImageDataModule","ImageSet","Model","OTCEStageModule","PhaseConfig","PretrainConfig","PretrainModule","RecipeConfig","SourceBatches","StageConfig","load_model","read_images","split_images"]
+__all__ = [
+    "AugmentConfig",
+    "FeatureDataModule",
+    "FinetuneModule",
+    "HeadConfig",
+    "HeadModule",
+    "ImageDataModule",
+    "ImageSet",
+    "Model",
+    "OTCEStageModule",
+    "PhaseConfig",
+    "PretrainConfig",
+    "PretrainModule",
+    "RecipeConfig",
+    "SourceBatches",
+    "StageConfig",
+    "load_model",
+    "read_images",
+    "split_images",
+]

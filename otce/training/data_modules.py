@@ -118,7 +118,9 @@ class ImageDataModule(StepDataModule):
         trainer: TrainerConfig | None = None,
     ) -> None:
         self.phase, self.preprocessing, self.by_source = phase or PhaseConfig(), preprocessing, by_source
-        counted = (len(source.labels), source.batch_size) if source and by_source else (len(train), self.phase.batch_size)
+        counted = (
+            (len(source.labels), source.batch_size) if source and by_source else (len(train), self.phase.batch_size)
+        )
         super().__init__(self.phase, counted[0] / counted[1], seed)
         self.train, self.validation = self._resized(train), self._resized(validation or train.take([]))
         self.source, self.validates = source, bool(validation)
@@ -134,13 +136,22 @@ class ImageDataModule(StepDataModule):
         if not self.source:
             return {}
         inputs, labels, size = self.source
-        rows = batch_rows(len(labels), size, self.seed, step).tolist() if whole else self.rows("source", len(labels), size, step)
-        return {"source": inputs.pixels(rows) if isinstance(inputs, ImageSet) else inputs[rows], "source_labels": labels[rows]}
+        rows = (
+            batch_rows(len(labels), size, self.seed, step).tolist()
+            if whole
+            else self.rows("source", len(labels), size, step)
+        )
+        return {
+            "source": inputs.pixels(rows) if isinstance(inputs, ImageSet) else inputs[rows],
+            "source_labels": labels[rows],
+        }
 
     def training_batch(self, step: int) -> dict[str, Any]:
         """Bytes, which `on_after_batch_transfer` augments on the device."""
         rows = self.rows("target", len(self.train), self.phase.batch_size, step)
-        return {"pixels": self.train.pixels(rows), "labels": self.train.labels[rows], "step": step} | self._source_part(step)
+        return {"pixels": self.train.pixels(rows), "labels": self.train.labels[rows], "step": step} | self._source_part(
+            step
+        )
 
     def _validation_batch(self, rows: list[int]) -> dict[str, Any]:
         batch = {"pixels": self.validation.pixels(rows), "labels": self.validation.labels[rows]}
@@ -151,7 +162,9 @@ class ImageDataModule(StepDataModule):
         if not self.validates:
             return []
         # Shuffled, so that a batch holds several classes.
-        rows = np.array_split(_order(len(self.validation), 0, 0), math.ceil(len(self.validation) / self.phase.batch_size))
+        rows = np.array_split(
+            _order(len(self.validation), 0, 0), math.ceil(len(self.validation) / self.phase.batch_size)
+        )
         return batch_loader(self._validation_batch, [part.tolist() for part in rows], self.workers, self.pinned)
 
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> tuple[Tensor, ...]:

@@ -35,7 +35,9 @@ from otce.training.ranks import SameCode, SendBack, SharedBatchNorm, spawning
 
 _PRECISIONS = frozendict({"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"})
 # Lightning refuses a callback of these kinds unless its switch is on, and adds one of its own if it is.
-_SWITCHES = frozendict(enable_checkpointing=Checkpoint, enable_model_summary=ModelSummary, enable_progress_bar=ProgressBar)
+_SWITCHES = frozendict(
+    enable_checkpointing=Checkpoint, enable_model_summary=ModelSummary, enable_progress_bar=ProgressBar
+)
 _VALIDATION_SHARE = 0.1
 
 
@@ -119,7 +121,7 @@ class Fitter:
                 raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
             fit = Fit(history.curve, best.checks) if alone else Fit(*read_json(sent))
         for point in fit.curve if listener and not alone else ():
-            listener(name, point)  # type: ignore[misc]
+            listener(name, point)
         module.eval()
         return fit
 
@@ -130,9 +132,13 @@ class Fitter:
             raise InputError(f"a callback must be a lightning.Callback, and {others[0]} is not")
         return callbacks
 
-    def _arguments(self, data: StepDataModule, phase: PhaseConfig, name: str, callbacks: list[Callback]) -> dict[str, Any]:
+    def _arguments(
+        self, data: StepDataModule, phase: PhaseConfig, name: str, callbacks: list[Callback]
+    ) -> dict[str, Any]:
         """The Trainer's: ours, under the run's, under the phase's."""
-        given = instantiated({key: one for key, one in (self.config.arguments | phase.trainer).items() if key != "callbacks"})
+        given = instantiated(
+            {key: one for key, one in (self.config.arguments | phase.trainer).items() if key != "callbacks"}
+        )
         device, devices, ours = find_device(self.config).type, self.config.devices, dict[str, Any]()
         if "max_epochs" not in given:
             ours["max_epochs"] = -1 if "max_steps" in given else math.ceil(data.steps / data.epoch_length)

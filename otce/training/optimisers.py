@@ -48,7 +48,7 @@ def _cosine(step: int, steps: int) -> float:
 
 
 def _users_schedule(schedule: dict[str, Any], optimizer: torch.optim.Optimizer, trainer: Trainer) -> dict[str, Any]:
-    """It steps once an epoch, as in Lightning, but one that takes `total_steps` gets them and steps with the batches."""
+    """It steps once an epoch, as in Lightning, but one that takes `total_steps` gets them and steps each batch."""
     component = {key: value for key, value in schedule.items() if key not in _LIGHTNING_KEYS}
     by_step = {"total_steps": total_steps(trainer)} if "total_steps" in parameters_of(component) else {}
     scheduler = build(component, optimizer, **by_step)

@@ -52,11 +52,18 @@ class Transfer:
         validation: ImageSet | None = None,
         solver: SolverConfig | None = None,
     ) -> None:
-        self.source, self.source_images, self.recipe, self.solver = source, source_images, recipe, solver or SolverConfig()
+        self.source, self.source_images, self.recipe, self.solver = (
+            source,
+            source_images,
+            recipe,
+            solver or SolverConfig(),
+        )
         self.seed, self.fitter, self.name = seed, fitter, name
         target = target if target.transform else target.with_transform(source.preprocessing.resized)
         stage_share, share = map(fitter.validation_share, (recipe.stage, recipe.finetune))
-        self.target, held_out = (target, validation) if validation else with_validation(target, max(stage_share, share), seed)
+        self.target, held_out = (
+            (target, validation) if validation else with_validation(target, max(stage_share, share), seed)
+        )
         self._stage_validation = held_out if stage_share else None
         self._validation = held_out if share or validation else None
         with seeded(derive_seed(seed, "finetune"), fitter.config):
@@ -75,7 +82,9 @@ class Transfer:
         if (stage := self.recipe.stage).runs:
             phase, source = replace(stage, batch_size=stage.batch_size * stage.pairs), self._source_batches(stage.pairs)
             seed, config = derive_seed(self.seed, "stage"), self.fitter.config
-            data = ImageDataModule(self.target, self.model.preprocessing, phase, self._stage_validation, source, True, seed, config)
+            data = ImageDataModule(
+                self.target, self.model.preprocessing, phase, self._stage_validation, source, True, seed, config
+            )
             module = OTCEStageModule(self.model, self.recipe, self.solver)
             self.fits["stage"] = self.fitter.fit(module, data, stage, f"stage {self.name}")
 
@@ -88,7 +97,9 @@ class Transfer:
             with seeded(derive_seed(seed, "module"), config):
                 module = self._module()
             source = self._source_batches(1) if getattr(module, "needs_source", False) else None
-            data = ImageDataModule(self.target, self.model.preprocessing, phase, self._validation, source, False, seed, config)
+            data = ImageDataModule(
+                self.target, self.model.preprocessing, phase, self._validation, source, False, seed, config
+            )
             self.fits["finetune"] = self.fitter.fit(module, data, phase, f"finetune {self.name}")
         if isinstance(self.model.head, ScaledHead):
             self.model.head = self.model.head.as_linear()
@@ -119,7 +130,9 @@ class Transfer:
         images = self.source_images if self.recipe.transport.source == "images" else None
         inputs, labels = (images, images.labels) if images else (self.source.features, self.source.labels)
         if not len(labels):
-            raise InputError(f"the method needs source data, and {self.source.architecture} has none: give source_images")
+            raise InputError(
+                f"the method needs source data, and {self.source.architecture} has none: give source_images"
+            )
         return SourceBatches(inputs, labels, min(self.recipe.transport.source_batch_size, len(labels)) * pairs)
 
     def _fitted_head(self) -> ScaledHead:
@@ -140,4 +153,6 @@ class Transfer:
     def _views(self, batches: list[list[int]]) -> Iterator[Tensor]:
         for number, rows in enumerate(batches):
             seed = derive_seed(self.seed, "views", number)
-            yield self.model.preprocessing.normalised(augmented(self.target.pixels(rows) / 255, self.recipe.finetune.augment, seed))
+            yield self.model.preprocessing.normalised(
+                augmented(self.target.pixels(rows) / 255, self.recipe.finetune.augment, seed)
+            )

@@ -54,6 +54,8 @@ def test_a_terminated_fit_does_not_look_successful(tmp_path):
     program = """
 import os, signal, lightning, torch
 from otce.schema.trainer import TrainerConfig
+from otce.schema.phase import PhaseConfig
+from otce.training.data_modules import StepDataModule
 from otce.training.fit import Fitter
 
 class Module(lightning.LightningModule):
@@ -64,7 +66,12 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self):
         return None
 
-Fitter(TrainerConfig(accelerator="cpu")).fit_steps(Module(), [0, 1, 2], "fit")
+class Data(StepDataModule):
+    def training_batch(self, step):
+        return step
+
+phase = PhaseConfig(steps=30)
+Fitter(TrainerConfig(accelerator="cpu")).fit(Module(), Data(phase, 1, 0), phase, "fit")
 """
     assert python("-c", program, cwd=tmp_path).returncode == 143
 
@@ -77,10 +84,14 @@ def test_a_preempted_fit_lives_for_its_launcher_to_requeue(tmp_path, write_domai
 import os, signal, subprocess, time
 from support.spying import Spy
 from otce.cli.train import main
-from otce.training.pretrain import PretrainModule
+from otce.data import dataset
+from otce.training import PretrainModule
+
+# So that it has loader workers.
+dataset._MOST_KEPT_BYTES = 0
 
 def preempt(given):
-    if given["index"] == 3:
+    if given["batch_idx"] == 3:
         for name in ("TERM", "USR2"):
             subprocess.run(f"kill -{name} -{os.getpid()}", shell=True, start_new_session=True, check=True)
         time.sleep(0.2)
@@ -154,7 +165,8 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
         (["solver.epsilom=1"], "did you mean solver.epsilon"),
         (["+solver.typo=1"], "no setting solver.typo"),
         (["epsilon=1"], "did you mean solver.epsilon"),
-        (["trainer.gradient_clip_val=1"], "trainer has accelerator, devices, precision, workers, batch_size"),
+        (["trainer.gradient_clip=1"], "did you mean trainer.gradient_clip_val"),
+        (["+callbacks.mine._target_=nowhere.Spy"], "cannot import 'nowhere.Spy'"),
         (["ground_truth=finetune", "head.epochs=3"], "head.epochs would change nothing, because ground_truth=finetune"),
         (["-m", "seed=0,1", "finetune.epochs=3"], "finetune.epochs would change nothing"),
         (["hydra/launcher=slurm"], "hydra/launcher=slurm needs -m"),

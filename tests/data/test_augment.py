@@ -6,7 +6,7 @@ from otce.schema.phase import AugmentConfig
 
 
 def views(image, count=300, seed=0, **settings):
-    return augmented(image.expand(count, 3, -1, -1), AugmentConfig(**settings), torch.Generator().manual_seed(seed))
+    return augmented(image.expand(count, 3, -1, -1), AugmentConfig(**settings), seed)
 
 
 def spot_positions(**settings):
@@ -52,3 +52,9 @@ def test_views_follow_from_the_seed_and_stay_in_range():
     assert not torch.equal(first, views(image, seed=1, **settings))
     assert 0 <= first.min() < first.max() <= 1
     assert torch.equal(image, kept)
+
+
+def test_a_ranks_share_of_a_batch_gets_the_views_that_it_gets_in_the_whole():
+    images, config = torch.rand(6, 3, 8, 8), AugmentConfig(rotation=20, warp=0.05, colour=0.3, flip=True)
+    shares = [augmented(part, config, 0, rank, 3) for rank, part in enumerate(images.chunk(3))]
+    torch.testing.assert_close(torch.cat(shares), augmented(images, config, 0))

@@ -8,7 +8,6 @@ from PIL import Image
 from otce.data.domains import load_domains
 from otce.data.readers.images import read_image
 from otce.data.readers.rendered import render
-from otce.data.samples import content, flatten
 from otce.data.tasks import sample_tasks, source_classes
 from otce.errors import InputError
 from otce.schema.study import DataConfig, TasksConfig
@@ -19,11 +18,11 @@ def load(root, cache, seed=0, **settings):
 
 
 def contents(domains):
-    return [(content(domain.train), content(domain.test)) for domain in domains]
+    return [(domain.train.key, domain.test.key) for domain in domains]
 
 
-def fingerprints(images):
-    return {sample.fingerprint for sample in flatten(images)[0]}
+def sizes(domain):
+    return [(len(domain.train.class_rows[name]), len(domain.test.class_rows[name])) for name in domain.classes]
 
 
 @pytest.mark.parametrize("layout", ["{domain}/images/{name}", "{domain}/Train/{name}", "{domain}/{name}/nested"])
@@ -56,9 +55,9 @@ def test_litter_and_letter_case_change_nothing(tmp_path, cache, write_domains):
 def test_the_split_is_seventy_thirty_and_seeded(tmp_path, cache, write_domains):
     root = write_domains(tmp_path / "data")
     domain = load(root, cache)[0]
-    assert {(len(domain.train[name]), len(domain.test[name])) for name in domain.classes} == {(7, 3)}
-    assert not fingerprints(domain.train) & fingerprints(domain.test)
-    assert content(load(root, cache, seed=1)[0].train) != content(domain.train)
+    assert set(sizes(domain)) == {(7, 3)}
+    assert not domain.train.fingerprints & domain.test.fingerprints
+    assert load(root, cache, seed=1)[0].train.key != domain.train.key
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -67,8 +66,8 @@ def test_copies_never_cross_the_split(seed, tmp_path, cache, write_domains):
     for index in range(10):
         Image.open(root / f"art/class_0/{index}.png").save(root / f"art/class_{index % 2}/copy{index}.bmp")
     domain = load(root, cache, seed)[0]
-    assert len(flatten(domain.train)[0]) + len(flatten(domain.test)[0]) == 70
-    assert not fingerprints(domain.train) & fingerprints(domain.test)
+    assert len(domain.train) + len(domain.test) == 70
+    assert not domain.train.fingerprints & domain.test.fingerprints
 
 
 def test_a_given_split_is_kept(tmp_path, cache, write_domains):
@@ -79,7 +78,7 @@ def test_a_given_split_is_kept(tmp_path, cache, write_domains):
         (root / f"art/train/class_{label}/0.png").rename(folder / "0.png")
     shutil.copy(root / "art/train/class_0/1.png", root / "art/test/CLASS_0/copy.png")
     domain = load(root, cache)[0]
-    assert [(len(domain.train[name]), len(domain.test[name])) for name in domain.classes] == [(9, 1)] * 5
+    assert sizes(domain) == [(9, 1)] * 5
     assert "1 test images that are copies" in domain.notes[0]
     assert "class_5" in domain.notes[1]
 
@@ -185,7 +184,7 @@ def test_rendering_is_seeded_and_the_styles_differ(tmp_path, cache):
         render(2, tmp_path / name)
     domains = load(tmp_path / "a", cache)
     assert contents(domains) == contents(load(tmp_path / "b", cache))
-    brightness = [np.mean([read_image(sample.path) for sample in flatten(domain.train)[0]]) for domain in domains]
+    brightness = [np.mean([read_image(sample.path) for sample in domain.train.samples]) for domain in domains]
     assert np.ptp(brightness) > 100
 
 
@@ -205,4 +204,4 @@ def test_an_unclear_layout_is_refused(folders, tmp_path, cache, write_domains):
 def test_images_without_a_class_are_noted(tmp_path, cache, write_domains):
     root = write_domains(tmp_path / "data")
     shutil.copy(root / "art/class_0/0.png", root / "art/loose.png")
-    assert load(root, cache)[0].notes == ["art: left out 1 images that are in no class folder."]
+    assert load(root, cache)[0].notes == ("art: left out 1 images that are in no class folder.",)

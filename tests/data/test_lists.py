@@ -9,7 +9,6 @@ import pytest
 
 from otce.data.domains import load_domains
 from otce.data.readers.lists import read_list
-from otce.data.samples import content
 from otce.errors import InputError
 from otce.schema.study import ArchiveConfig, DataConfig
 

@@ -6,15 +6,15 @@ import torch
 from PIL import Image
 
 import otce
+from otce.data import dataset
 from otce.data.domains import load_domains
-from otce.data.samples import flatten
-from otce.models.backbones import build_backbone
-from otce.models.features import extract_features
+from otce.models.features import embed
+from otce.models.loading import load_model
 from otce.schema.phase import PretrainConfig
 from otce.schema.study import BackboneConfig, DataConfig
 from otce.schema.trainer import TrainerConfig
+from otce.training import pretrain as pretraining
 from otce.training.fit import Fitter
-from otce.training.pretrain import pretrain_source
 
 
 @pytest.fixture
@@ -24,13 +24,9 @@ def domain(tmp_path, cache, write_domains):
 
 def pretrain(domain, name="conv4", size=None, workers=0, **settings):
     config = PretrainConfig(**{"epochs": 1, "learning_rate": 3e-3} | settings)
-    return pretrain_source(
-        domain.train,
-        BackboneConfig(name, False, size),
-        config,
-        0,
-        Fitter(TrainerConfig(accelerator="cpu", workers=workers)),
-        "art",
+    fitter = Fitter(TrainerConfig(accelerator="cpu", workers=workers))
+    return pretraining.pretrain(
+        load_model(name, size, pretrained=False), domain.train, config.with_crops(), 0, fitter, "art"
     )
 
 
@@ -41,7 +37,7 @@ def test_a_saved_source_loads_whole(name, size, domain, tmp_path):
     source = pretrain(domain, name, size)
     source.save(tmp_path)
     loaded = otce.load_source(tmp_path)
-    samples, labels = flatten(domain.train)
+    samples, labels = domain.train.samples, domain.train.labels.tolist()
     assert (loaded.classes, loaded.preprocessing, loaded.labels.tolist()) == (
         domain.classes,
         source.preprocessing,
@@ -56,13 +52,15 @@ def test_pretraining_learns_and_extraction_leaves_the_model_alone(domain):
     source = pretrain(domain, epochs=25, batch_size=8)
     assert (source.head(source.features).argmax(1) == source.labels).float().mean() > 0.6
     before = {name: tensor.clone() for name, tensor in source.state_dict().items()}
-    extract_features(source.train().extractor, flatten(domain.test)[0], TrainerConfig(accelerator="cpu"), "test")
+    embed(source.train(), domain.test, TrainerConfig(accelerator="cpu"), "test")
     torch.testing.assert_close(source.state_dict(), before, atol=0, rtol=0)
 
 
-def test_pretraining_depends_on_the_seed_alone(domain):
+def test_pretraining_depends_on_the_seed_alone(domain, monkeypatch):
     first = pretrain(domain, saved_samples=10)
     torch.rand(3)
+    # Workers load only a set that is too large to be kept.
+    monkeypatch.setattr(dataset, "_MOST_KEPT_BYTES", 0)
     second = pretrain(domain, workers=2, saved_samples=10)
     assert len(first.features) == 10
     assert torch.equal(first.features, second.features)
@@ -70,10 +68,10 @@ def test_pretraining_depends_on_the_seed_alone(domain):
 
 def test_timm_models_get_their_own_preprocessing():
     backbone, image = (
-        build_backbone(BackboneConfig("resnet18.a1_in1k")),
+        load_model("resnet18.a1_in1k", pretrained=False),
         Image.effect_noise((300, 200), 50).convert("RGB"),
     )
-    expected = timm.data.create_transform(**timm.data.resolve_model_data_config(backbone.module))
+    expected = timm.data.create_transform(**timm.data.resolve_model_data_config(backbone.backbone))
     assert torch.equal(backbone.preprocessing(image), expected(image))
 
 
@@ -88,7 +86,7 @@ def test_timm_models_get_their_own_preprocessing():
 )
 def test_bad_backbones_are_named(config, message):
     with pytest.raises(otce.InputError, match=message):
-        build_backbone(config)
+        load_model(config.candidate, pretrained=config.pretrained)
 
 
 def test_an_unreadable_source_is_named(tmp_path):
@@ -101,5 +99,5 @@ def test_an_unreadable_source_is_named(tmp_path):
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK"])
 def test_preprocessing_takes_any_image(mode):
-    preprocessing, white = build_backbone(BackboneConfig("lenet")).preprocessing, Image.new("RGB", (9, 9), "white")
+    preprocessing, white = load_model("lenet", pretrained=False).preprocessing, Image.new("RGB", (9, 9), "white")
     assert torch.equal(preprocessing(white.convert(mode)), preprocessing(white))

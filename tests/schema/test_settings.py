@@ -78,8 +78,8 @@ def test_one_job_of_a_sweep_that_reads_a_setting_is_enough():
 @pytest.mark.parametrize(
     ("command", "typed_key", "hint"),
     [
-        ("train", "trainer.gradient_clip_val", None),
-        ("train", "trainer.max_epochs", None),
+        ("train", "trainer.gradient_clip", "trainer.gradient_clip_val"),
+        ("train", "trainer.colour", None),
         ("train", "model.dropout", None),
         ("train", "trainer.device", "trainer.devices"),
         ("train", "trainer.epsilon", "solver.epsilon"),
@@ -88,7 +88,7 @@ def test_one_job_of_a_sweep_that_reads_a_setting_is_enough():
         ("train", "experimnt", "experiment"),
         ("finetune", "recipes.mine.finetune.step", "recipes.mine.finetune.steps"),
         ("finetune", "optimizer.lr", None),
-        ("evaluate", "trainer.accumulate_grad_batches", None),
+        ("evaluate", "trainer.unheard_of", None),
     ],
 )
 def test_a_hint_names_a_real_setting(command, typed_key, hint):

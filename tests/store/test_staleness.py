@@ -19,8 +19,8 @@ from otce.store import libraries
 from otce.store.code import INERT
 from otce.store.stage import Stage
 from otce.studies.fewshot.study import FewShotStudy
-from otce.studies.measured import Measurer
-from otce.training import optimiser, pretrain
+from otce.studies.timed_cache import TimedCache
+from otce.training import optimisers, pretrain
 from support.commands import configure_study, merge, run_finetuning, tiny_benchmark
 from support.images import Net, make_source, write_frames
 
@@ -62,7 +62,7 @@ def edit(monkeypatch, function, old, new):
 def test_an_edited_entropy_gives_new_scores_and_trains_nothing(again, monkeypatch, spy):
     first, before, said = again()
     assert said == ["Reused: images 120, sources 1, features 9, transport 8, prediction 8, scores 32, heads 8."]
-    spy.forbid(pretrain.pretrain_source)
+    spy.forbid(pretrain.pretrain)
     with monkeypatch.context() as patch:
         edit(patch, entropy.conditional_entropy, "return (joint", "return 2 * (joint")
         second, after, said = again()
@@ -77,24 +77,22 @@ def test_an_edited_entropy_gives_new_scores_and_trains_nothing(again, monkeypatc
 
 def test_a_comment_or_a_change_to_a_report_recomputes_nothing(again, monkeypatch):
     first, _, before = again()
-    edit(monkeypatch, optimiser.optimisation, '"""What', '# Why.\n\n    """Said better: what')
+    edit(monkeypatch, optimisers.optimisation, '"""What', '# Why.\n\n    """Said better: what')
     monkeypatch.setattr(scatter, "Figure", type("Other", (scatter.Figure,), {}))
     assert again()[::2] == (first, before)
 
 
 def test_edited_training_retrains_unless_the_sources_are_kept(again, monkeypatch):
     _, before, _ = again()
-    edit(monkeypatch, optimiser.optimisation, "/ 2\n", "/ 20\n")
+    edit(monkeypatch, optimisers._cosine, "/ 2\n", "/ 20\n")
     out, kept, said = again("keep_sources=true")
     pd.testing.assert_frame_equal(kept, before)
     assert "sources 1" in said[0]
-    note = (
-        "the source art is kept from earlier code. Since it was trained, otce.training.optimiser.optimisation changed"
-    )
+    note = "the source art is kept from earlier code. Since it was trained, otce.training.optimisers._cosine changed"
     assert note in (out / "report.html").read_text()
     assert note in json.loads((out / "summary.json").read_text())["notes"][0]
     out, after, said = again()
-    assert said[1] == "Computed: sources 1 (otce.training.optimiser.optimisation changed)."
+    assert said[1] == "Computed: sources 1 (otce.training.optimisers._cosine changed)."
     assert (after["domain_difference"] != before["domain_difference"]).all()
     assert "earlier code" not in (out / "report.html").read_text()
 
@@ -136,7 +134,7 @@ def test_an_edit_to_how_a_source_is_loaded_is_seen(again, monkeypatch):
 
 
 def test_a_kept_sources_results_outlast_its_replacement(again, monkeypatch):
-    edit(monkeypatch, optimiser.optimisation, "/ 2\n", "/ 20\n")
+    edit(monkeypatch, optimisers._cosine, "/ 2\n", "/ 20\n")
     out, kept, _ = again("keep_sources=true")
     assert again("keep_sources=true")[0] == out
     assert not list(out.glob("earlier-*"))
@@ -236,7 +234,7 @@ def test_finetuning_after_an_edit_keeps_the_earlier_model(tmp_path, write_domain
     make_source().save(tmp_path / "source")
     first, _ = run_finetuning(tmp_path, "method=finetune")
     weights = otce.load_source(first / "model").state_dict()
-    edit(monkeypatch, optimiser.optimisation, "fused=True", "maximize=True")
+    edit(monkeypatch, optimisers.optimisation, "make(groups, fused=not", "make(groups, maximize=not")
     with pytest.raises(InputError, match="made by other code"):
         run_finetuning(tmp_path, "method=finetune")
     second, _ = run_finetuning(tmp_path, "method=finetune", out="second")
@@ -274,7 +272,7 @@ WORKFLOWS = {
     "own images": _own_images,
 }
 # They carry results and messages about, and compute none.
-PLUMBING = (*INERT, "otce.store.", "otce.studies.measured", "otce.report.curves")
+PLUMBING = (*INERT, "otce.store.", "otce.studies.timed_cache", "otce.cli.job")
 
 
 @pytest.mark.parametrize("workflow", WORKFLOWS)
@@ -287,11 +285,8 @@ def test_every_function_that_runs_in_a_stage_is_in_its_key(workflow, tmp_path, w
         spy.after(function, lambda _: active.pop())
 
     watch(Stage._built, lambda given: given["self"])
-    watch(Measurer.each, lambda given: given["stage"])
-    watch(
-        FewShotStudy._by_recipe,
-        lambda given: given["self"].cache.stage("finetuning", FewShotStudy._by_recipe, otce.load_source),
-    )
+    watch(TimedCache.each, lambda given: given["stage"])
+    watch(FewShotStudy._by_recipe, lambda given: given["stage"])
     spy.everything(lambda code: [ran.setdefault(id(stage), (stage, set()))[1].add(code) for stage in active])
     WORKFLOWS[workflow](tmp_path, write_domains)
     unkeyed = set()

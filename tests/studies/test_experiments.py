@@ -11,13 +11,14 @@ import torch
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
+import otce
 from otce.cli.settings import CONF, typed
 from otce.cli.train import train
 from otce.data.readers.sequences import VOID, load_sequences
 from otce.errors import InputError
 from otce.schema.segmentation import SegmentationConfig
 from otce.schema.study import DataConfig, StudyConfig
-from otce.studies.correlation import fusion, transfers
+from otce.studies.correlation import fusion
 from otce.studies.correlation.auxiliary import auxiliary_table
 from otce.studies.correlation.selection import selection_table
 from otce.studies.correlation.study import CorrelationStudy
@@ -82,7 +83,7 @@ def test_the_files_carry_the_papers_protocol(experiment, setting, classes, shots
 def test_finetuning_changes_the_accuracy_and_no_score(folder, spy):
     settings = [*SMALL, "source_domain=dslr", "finetune.learning_rate=0.02"]
     heads = CorrelationStudy(configure_study(folder, *settings, experiment="office31_fewshot")).run().transfers
-    spy.forbid(transfers.differences)
+    spy.forbid(otce.differences)
     tuned = CorrelationStudy(configure_study(folder, *settings, experiment="office31_fewshot_finetune")).run().transfers
     assert tuned["leep"].equals(heads["leep"])
     assert (tuned["log_likelihood"] != heads["log_likelihood"]).all()
@@ -96,7 +97,7 @@ def test_fusion_weighs_by_the_softmax_and_a_cold_one_gives_the_best_scored_sourc
     scores = result.transfers.query("target == 'dslr' and not auxiliary").pivot_table("otce", "task", "source")
     expected = 1 / (1 + np.exp((scores["webcam"] - scores["amazon"]) / 0.1))
     assert rows.set_index("task")["weight_amazon"].to_dict() == pytest.approx(expected.to_dict())
-    spy.forbid(fusion.pretrain_source)
+    spy.forbid(fusion.pretrain)
     cold = CorrelationStudy(
         configure_study(folder, *settings, "fusion.temperature=1e-9", experiment="office31_fusion")
     ).run()
@@ -170,7 +171,7 @@ def test_the_segmentation_experiment_runs_and_then_trains_nothing(tmp_path, spy)
     assert rows["accuracy"].mean() > 0.6
     pooled = {(one["truth"], one["metric"]): one["pearson"] for one in summary["correlations"] if not one["target"]}
     assert pooled["mean_iou", "f_otce"] == pytest.approx(rows["mean_iou"].corr(-rows["task_difference"]))
-    spy.forbid(segmentation.train_segmenter)
+    spy.forbid(segmentation._trained)
     pd.testing.assert_frame_equal(pd.read_csv(train(config) / "transfers.csv"), rows)
 
 

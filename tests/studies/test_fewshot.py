@@ -23,7 +23,7 @@ from otce.studies.fewshot.study import FewShotStudy
 from otce.training.fit import Fitter
 from otce.training.transfer import Transfer
 from support.commands import configure_finetune, tiny_benchmark
-from support.images import images
+from support.images import images, pixels_of
 
 BENCHMARKS = ["mnist_omniglot", "caltech101_miniimagenet"]
 
@@ -113,7 +113,7 @@ def test_a_run_that_stops_continues_and_ends_the_same(root, tmp_path, spy):
     assert len(pd.read_csv(tmp_path / "out/episodes.csv")) == 3
     assert (finetune(config) / "episodes.csv").read_text() == (whole / "episodes.csv").read_text()
     assert len(calls) == 7
-    spy.forbid(Fitter.fit_steps)
+    spy.forbid(Fitter.fit)
     fewer = finetune(
         tiny_benchmark("mnist_omniglot", root, tmp_path, *settings, "episodes.count=1", f"output_dir={tmp_path / 'b'}")
     )
@@ -126,14 +126,14 @@ def test_queries_never_reach_the_model(root, tmp_path, monkeypatch, spy):
 
     def other_queries(self, number):
         episode = draw(self, number)
-        return episode._replace(query=replace(episode.query, pixels=255 - episode.query.pixels, key="other"))
+        return episode._replace(query=episode.query.with_transform(lambda image: 255 - episode.query.transform(image)))
 
     spy.after(Transfer.finetune, lambda model: len(model.classes) == 3 and weights[-1].append(model.state_dict()))
     for drawing in (draw, other_queries):
         weights.append([])
         monkeypatch.setattr(Episodes, "draw", drawing)
         config = tiny_benchmark("mnist_omniglot", root, tmp_path, "backbones=[conv4]", "episodes.count=1", methods)
-        FewShotStudy(config).run()
+        FewShotStudy(replace(config, recompute=["finetuning"])).run()
     assert len(weights[0]) == 4
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
@@ -142,25 +142,26 @@ def test_episodes_are_balanced_disjoint_and_seeded():
     pool = images(8, 9, 0)
     episodes = Episodes(pool, EpisodesConfig(ways=4, shots=2, queries=5), 0, "pool")
     class_of = {
-        pixels.numpy().tobytes(): pool.classes[label] for pixels, label in zip(pool.pixels, pool.labels, strict=True)
+        pixels.numpy().tobytes(): pool.classes[label]
+        for pixels, label in zip(pixels_of(pool), pool.labels, strict=True)
     }
     drawn = [episodes.draw(number) for number in range(20)]
     for episode in drawn:
         seen = set()
         for part, each in ((episode.support, 2), (episode.query, 5)):
-            keys = [pixels.numpy().tobytes() for pixels in part.pixels]
+            keys = [pixels.numpy().tobytes() for pixels in pixels_of(part)]
             assert [class_of[key] for key in keys] == [part.classes[label] for label in part.labels]
             assert part.labels.bincount().tolist() == [each] * 4
             seen |= set(keys)
         assert len(seen) == 28
     assert len({episode.support.key for episode in drawn}) == 20
-    assert torch.equal(episodes.draw(7).query.pixels, drawn[7].query.pixels)
+    assert episodes.draw(7).query.samples == drawn[7].query.samples
     with pytest.raises(InputError, match=r"5 classes .* of 20 different images .* has 0"):
         Episodes(pool, EpisodesConfig(), 0, "pool")
 
 
 def load(name, root, cache, split="test"):
-    found = load_benchmark(BenchmarkDataConfig(name, root=str(root), split=split), 16, Preprocessing(16).resized, cache)
+    found = load_benchmark(BenchmarkDataConfig(name, root=str(root), split=split), Preprocessing(16).resized, cache)
     return found.source, found.target
 
 
@@ -168,8 +169,8 @@ def test_the_splits_hold_their_own_classes(root, cache):
     assert {name[:5] for name in load("mnist_omniglot", root, cache, "validation")[1].classes} == {"Latin"}
     mnist, omniglot = load("mnist_omniglot", root, cache)
     assert (len(mnist), len(mnist.classes), len(omniglot.classes)) == (80, 10, 6)
-    first = np.asarray(Image.open(omniglot.pixels.paths[0]))
-    assert np.array_equal(omniglot.pixels[torch.tensor([0])][0].permute(1, 2, 0), 255 - first)
+    first = np.asarray(Image.open(omniglot.samples[0].path))
+    assert np.array_equal(omniglot.pixels([0])[0].permute(1, 2, 0), 255 - first)
     for split, prefix in (("validation", "val_"), ("test", "test_")):
         caltech, mini = load("caltech101_miniimagenet", root, cache, split)
         assert caltech.classes == ["class_0", "class_1", "class_2"]

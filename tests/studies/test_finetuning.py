@@ -8,14 +8,11 @@ import torch
 from PIL import Image, ImageOps
 
 import otce
-from otce.data.samples import flatten
-from otce.data.target import load_target
 from otce.errors import InputError
-from otce.schema.finetune import SplitConfig
 from otce.store.cache import Cache
 from otce.training.fit import Fitter
-from support.commands import run_finetuning
-from support.images import make_source
+from support.commands import read_curves, run_finetuning
+from support.images import make_source, split_target
 
 
 @pytest.fixture
@@ -44,9 +41,9 @@ def test_the_saved_model_gives_the_reported_accuracy(method, work):
 
 def test_the_stage_logs_its_entropy_and_marginal_error(work):
     out, summary = run_finetuning(work, "method=otce_published", f"source_images={work / 'old'}")
-    curves = pd.read_csv(next(out.glob("logs/*/metrics.csv")))
-    assert curves["entropy/stage target"].count() == 4
-    assert curves["marginal_error/stage target"].max() <= 1e-4
+    curves = read_curves(out)["stage target"]
+    assert curves["entropy"].count() == 4
+    assert curves["marginal_error"].max() <= 1e-4
     assert list(summary["probes"]) == ["before", "after_stage", "after_finetune"]
 
 
@@ -68,7 +65,7 @@ def test_test_images_change_no_weight_and_train_nothing_again(work, spy):
         ImageOps.invert(Image.open(work / "target" / path)).save(work / "target" / path)
     with pytest.raises(InputError, match="another run"):
         run_finetuning(work)
-    fits = spy.calls(Fitter.fit_steps)
+    fits = spy.calls(Fitter.fit)
     run_finetuning(work, out="cached")
     assert not fits
     fresh, _ = run_finetuning(work, f"cache_dir={work / 'empty'}", out="fresh")
@@ -81,9 +78,9 @@ def test_no_source_image_is_held_out(work):
         shutil.copy(work / "target" / path, work / f"old/class_0/copy_{number}.png")
     out, summary = run_finetuning(work, f"source_images={work / 'old'}")
     assert pd.read_csv(out / "predictions.csv")["path"].tolist() == tested[4:]
-    assert "Left out 4 held-out images that the source was trained on" in summary["notes"][0]
+    assert "left out 4 test images that the source was trained on" in summary["notes"][0]
     assert len(otce.load_source(out / "model").seen) == 21 + 6 + 36 + 4
-    with pytest.raises(InputError, match="trained on all the validation or test images"):
+    with pytest.raises(InputError, match="trained on all the validation images"):
         run_finetuning(work, f"source_images={work / 'target'}", out="same")
 
 
@@ -106,7 +103,7 @@ def test_names_stay_text(work):
 
 
 def names(images):
-    return {sample.path.parent.parent.name for sample in flatten(images)[0]}
+    return {sample.path.parent.parent.name for sample in images.samples}
 
 
 def test_a_given_split_is_kept_and_copies_never_cross_it(tmp_path, cache, write_domains):
@@ -114,19 +111,21 @@ def test_a_given_split_is_kept_and_copies_never_cross_it(tmp_path, cache, write_
     for origin, copy in (("train", "Val"), ("train", "test"), ("Val", "test")):
         shutil.copy(root / origin / "class_0/0.png", root / copy / f"class_0/{origin}.png")
     shutil.rmtree(root / "test/class_2")
-    target = load_target(root, SplitConfig(), 0, set(), cache)
+    target = split_target(root, cache)
     parts = target.train, target.validation, target.test
     assert [names(part) for part in parts] == [{"train"}, {"Val"}, {"test"}]
-    assert [[len(group) for group in part.values()] for part in parts] == [[5, 5, 5], [5, 5, 5], [5, 5, 0]]
-    assert "Left out 3" in target.notes[0]
-    assert "no test image: class_2" in target.notes[1]
+    assert [[len(group) for group in part.class_rows.values()] for part in parts] == [[5, 5, 5], [5, 5, 5], [5, 5, 0]]
+    assert [note.split(" images")[0] for note in target.notes[:3]] == [
+        f"Target: left out 1 {part}" for part in ("validation", "test", "test")
+    ]
+    assert "no test image: class_2" in target.notes[3]
 
     shutil.rmtree(root / "test")
-    target = load_target(root, SplitConfig(), 0, set(), cache)
+    target = split_target(root, cache)
     assert [names(part) for part in (target.train, target.validation, target.test)] == [{"train"}, {"train"}, {"Val"}]
     (root / "Val/class_1").rename(root / "Val/clas_1")
     with pytest.raises(InputError, match=r"no training image .* clas_1"):
-        load_target(root, SplitConfig(), 0, set(), cache)
+        split_target(root, cache)
 
 
 def test_a_rare_class_stays_in_the_model(work):
@@ -146,14 +145,14 @@ def test_a_rare_class_stays_in_the_model(work):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["source=resnet81"], "neither a saved source's folder nor a timm model; did you mean resnet"),
+        (["source=resnet81"], "neither a file, a saved source's folder, .* nor a timm model; did you mean resnet"),
         (["source={work}/target"], "cannot be read as a saved source"),
         (["source=null"], "source must be"),
         (["target={work}/nothing"], "is neither a folder nor a file"),
         (["target={work}/target/class_0"], "at least two class folders"),
         (["source_images={work}/source"], "source_images .* two class folders"),
         (["method=maml"], "method must be one of"),
-        (["image_size=64"], "takes 16 px"),
+        (["image_size=64"], "image_size .16 px"),
         (["split.test=0.9"], "sum under 1"),
         (["recipes.control.finetune.stpes=3"], "did you mean recipes.control.finetune.steps"),
         (["recipes.control.finetune.learning_rate=0"], "recipes.control.finetune.*learning_rate must be"),
@@ -169,8 +168,8 @@ def test_bad_input_is_refused_before_any_output(overrides, message, work):
 
 def test_a_model_is_never_tested_on_images_that_trained_or_chose_its_source(work):
     first, _ = run_finetuning(work, out="first")
-    target = load_target(work / "target", SplitConfig(), 0, set(), Cache(work))
-    trained = {sample.path for part in (target.train, target.validation) for sample in flatten(part)[0]}
+    target = split_target(work / "target", Cache(work))
+    trained = {sample.path for part in (target.train, target.validation) for sample in part.samples}
     out, summary = run_finetuning(work, f"source={first / 'model'}", "seed=1")
     assert not {work / "target" / path for path in pd.read_csv(out / "predictions.csv")["path"]} & trained
     assert "that the source was trained on" in summary["notes"][0]
@@ -210,5 +209,5 @@ def test_no_diagnostic_loses_a_trained_model(error, work, spy):
         assert run_finetuning(work, "method=finetune")[1]["probes"] == {}
     assert len(otce.load_source(work / "out/model").predict([work / "target/class_0/0.png"])) == 1
     spy.before(otce.f_otce, id)
-    spy.forbid(Fitter.fit_steps)
+    spy.forbid(Fitter.fit)
     assert list(run_finetuning(work, "method=finetune")[1]["probes"]) == ["before", "after_finetune"]

@@ -11,12 +11,13 @@ from PIL import Image, ImageOps
 
 import otce
 from otce.cli.train import train
-from otce.data.samples import fingerprints_of, flatten
+from otce.data.dataset import ImageSet
 from otce.models import features
-from otce.studies import sources
 from otce.studies.correlation import transfers
 from otce.studies.correlation.analysis import analyse
 from otce.studies.correlation.study import CorrelationStudy
+from otce.training.fit import Fitter
+from otce.training.pretrain import pretrain
 from support.commands import SCORES, configure_study, run_study
 from support.problems import oracle_differences
 
@@ -54,8 +55,9 @@ def test_scores_are_those_of_the_saved_source_on_the_training_images(finished):
     study = CorrelationStudy(configure_study(finished[0]))
     result = study.run()
     row = result.transfers.query("source == 'art' and target == 'photo' and task == 5").iloc[0]
-    source = otce.load_source(study.measure(None)[1]["art"])
-    samples, labels = flatten(study.targets[1].subset(result.tasks["photo"][5].classes).train)
+    source = otce.load_source(study.measure(Fitter())[1]["art"])
+    images = study.targets[1].train.of_classes(result.tasks["photo"][5].classes)
+    samples, labels = images.samples, images.labels.tolist()
     with torch.no_grad():
         embedded = source.backbone(torch.stack([source.preprocessing(Image.open(sample.path)) for sample in samples]))
         probabilities = source.head(embedded).softmax(1)
@@ -76,15 +78,19 @@ def test_every_source_gets_the_same_tasks(first_run):
 
 def test_each_image_passes_through_each_source_once(tmp_path, write_domains, spy):
     write_domains(tmp_path / "data")
-    seen = []
-    spy.before(features._Images.__getitem__, lambda given: seen.append(given["self"].samples[given["index"]].path))
+    seen, passing = [], []
+    spy.before(
+        ImageSet.pixels, lambda given: seen.extend(given["self"].samples[row].path for row in given["rows"] if passing)
+    )
+    spy.before(features.embed, passing.append)
+    spy.after(features.embed, lambda _: passing.clear())
     run_study(tmp_path, "source_domain=art")
     assert len(seen) == len(set(seen)) == 3 * 10 + 6 * 10
 
 
 def test_a_new_metric_trains_nothing(finished, spy):
     folder, before = finished
-    spy.forbid(sources.pretrain_source, features.embed, transfers.retrain_heads, transfers.differences)
+    spy.forbid(pretrain, features.embed, transfers.retrain_heads, otce.differences)
     after = run_study(folder, "+metrics.count=test_study.class_count", "+metrics.rows=test_study.source_count")
     pd.testing.assert_frame_equal(after[before.columns], before)
     assert (after["count"] == after["classes"]).all()
@@ -110,7 +116,7 @@ def test_one_source_from_scratch_gives_its_rows_of_the_whole(finished):
 def test_changing_the_test_images_moves_no_score(finished):
     folder, before = finished
     for domain in CorrelationStudy(configure_study(folder)).targets:
-        for sample in flatten(domain.test)[0]:
+        for sample in domain.test.samples:
             ImageOps.invert(Image.open(sample.path)).save(sample.path)
     shutil.rmtree(folder / "cache")
     after = run_study(folder)
@@ -120,7 +126,7 @@ def test_changing_the_test_images_moves_no_score(finished):
 
 def test_a_changed_training_image_misses_the_cache(finished):
     folder, before = finished
-    sample = flatten(CorrelationStudy(configure_study(folder)).sources[0].train)[0][0]
+    sample = CorrelationStudy(configure_study(folder)).sources[0].train.samples[0]
     Image.new("RGB", (16, 16), "red").save(sample.path)
     moved = run_study(folder)["domain_difference"] != before["domain_difference"]
     assert moved[before["source"] == "art"].all()
@@ -193,7 +199,7 @@ def test_a_diverged_head_is_named(finished):
 
 def test_a_source_whose_accuracy_never_varies_gets_a_note(first_run):
     study = CorrelationStudy(configure_study(first_run[0], "analyses=[]"))
-    part, _ = study.measure(None)
+    part, _ = study.measure(Fitter())
     for index, row in enumerate(part.rows):
         row["accuracy"] = 1.0 if row["source"] == "art" else index / 100
     (note,) = analyse(study.config, part).notes
@@ -210,9 +216,9 @@ def test_an_image_that_trains_one_domains_source_tests_in_no_other(repeat, tmp_p
         for own in ([], ["source_domain=sketch"])
     )
     for source, target in itertools.product(whole.sources, whole.targets):
-        assert source.name == target.name or fingerprints_of(source.train).isdisjoint(fingerprints_of(target.test))
+        assert source.name == target.name or source.train.fingerprints.isdisjoint(target.test.fingerprints)
     assert any(re.match(r"photo: left out \d+ test images that train another domain's", note) for note in whole.notes)
-    assert [target.test for target in job.targets] == [target.test for target in whole.targets[:2]]
+    assert [target.test.samples for target in job.targets] == [target.test.samples for target in whole.targets[:2]]
 
 
 @pytest.mark.parametrize("place", ["data", "data/art", "data/art/class_0", "data/art/out"])

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hydra
 import pandas as pd
 from hydra import compose, initialize_config_dir
 
@@ -48,8 +47,13 @@ SCORES = ["domain_difference", "task_difference", "f_otce", "leep", "nce", "h_sc
 
 def configure_study(folder, *overrides, experiment="folder"):
     places = [f"cache_dir={folder}/cache"] + ([] if experiment == "demo" else [f"data.root={folder}/data"])
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return typed(hydra.compose("train", [f"experiment={experiment}", *places, *TINY, *overrides]), StudyConfig)
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return typed(
+            compose(
+                "train", prepare([f"experiment={experiment}", *places, *TINY, *overrides], StudyConfig, CONF, "train")
+            ),
+            StudyConfig,
+        )
 
 
 def run_study(folder, *overrides):
@@ -101,3 +105,8 @@ def merge(folder):
 def assert_same_table(found, expected):
     """Tasks that are solved together round a little differently."""
     pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(expected), atol=1e-3, rtol=1e-4)
+
+
+def read_curves(folder):
+    """Each fit's logged values, by the fit's name."""
+    return {path.parts[-3]: pd.read_csv(path) for path in sorted(folder.glob("logs/*/*/metrics.csv"))}

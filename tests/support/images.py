@@ -4,13 +4,15 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import nn
+from torch.utils.data import TensorDataset
 
-from otce.data.labelled import LabelledImages
-from otce.models.backbones import build_backbone
-from otce.models.features import embed_images
-from otce.models.source import Source
-from otce.schema.study import BackboneConfig
+from otce.data.readers.labelled import read_images
+from otce.data.splits import split_images
+from otce.models.features import embed
+from otce.models.loading import load_model
+from otce.models.preprocessing import Preprocessing
 from otce.schema.trainer import TrainerConfig
+from otce.studies.finetuning.study import usable_target
 from otce.training.heads.linear import HeadTask
 from support.problems import features
 
@@ -22,7 +24,11 @@ def images(classes, each, seed, draw=0, noise=60):
     labels = torch.arange(classes).repeat_interleave(each)
     clean = 60 + 130 * patterns.repeat_interleave(4, 2).repeat_interleave(4, 3)[labels]
     pixels = clean + noise * torch.randn(clean.shape, generator=torch.Generator().manual_seed(draw))
-    return LabelledImages(pixels.clamp(0, 255).byte(), labels, [f"c{label}" for label in range(classes)], "")
+    return read_images(TensorDataset(pixels.clamp(0, 255).byte(), labels)).with_transform(Preprocessing(16).resized)
+
+
+def pixels_of(images):
+    return images.pixels(range(len(images)))
 
 
 SOURCE_IMAGES, TARGET, HELD_OUT = images(6, 10, 1), images(3, 5, 2), images(3, 20, 2, draw=1)
@@ -30,14 +36,14 @@ SOURCE_IMAGES, TARGET, HELD_OUT = images(6, 10, 1), images(3, 5, 2), images(3, 2
 
 def make_source(name="conv4"):
     torch.manual_seed(0)
-    source = Source(name, build_backbone(BackboneConfig(name, False, 16)), SOURCE_IMAGES.classes)
-    source.features = embed_images(source.backbone, source.preprocessing, SOURCE_IMAGES, CPU, "")
+    source = load_model(name, 16, pretrained=False).for_classes(SOURCE_IMAGES.classes)
+    source.features = embed(source, SOURCE_IMAGES, CPU, "")
     source.labels = SOURCE_IMAGES.labels
     return source
 
 
-def inputs(pixels):
-    return (pixels / 255 - 0.5) / 0.5
+def inputs(images):
+    return (pixels_of(images) / 255 - 0.5) / 0.5
 
 
 class Net(nn.Module):
@@ -75,3 +81,8 @@ INPUTS, LABELS = map(torch.tensor, features(400, 1, width=24)[:2])
 def task(classes, most=400):
     rows = (classes > LABELS).nonzero()[:most, 0]
     return HeadTask(rows, LABELS[rows], classes, seed=classes)
+
+
+def split_target(path, cache, seed=0):
+    """As `finetune.py` splits it."""
+    return usable_target(split_images(read_images(path, "target", cache), "Target", seed, 0.2, 0.15), set())

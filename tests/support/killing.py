@@ -14,7 +14,7 @@ from pathlib import Path
 import otce.studies.finetuning.report
 import otce.sweeps.exports
 import otce.transport.cpu.sparse  # noqa: F401
-from otce.training import checkpoint, monitor
+from otce.training import callbacks
 from support.spying import Spy
 
 
@@ -35,8 +35,8 @@ def run(command, settings, folder, fatal=None):
             path = Path(arguments[1 if event == "os.rename" else 0]).relative_to(folder)
             point("/".join(path.parts[: 3 if path.parts[0] == "cache" else 1]))
 
-    Spy().before(monitor.Monitor.on_train_batch_end, lambda given: point(f"step of {given['self'].name}"))
-    checkpoint.SECONDS_BETWEEN = 0
+    Spy().before(callbacks.History.on_train_batch_end, lambda given: point(f"step of {given['self'].name}"))
+    callbacks.SECONDS_BETWEEN_CHECKPOINTS = 0
     sys.addaudithook(audit)
     sys.argv[1:] = [*settings, f"cache_dir={folder}/cache", f"output_dir={folder}/out"]
     importlib.import_module(f"otce.cli.{command}").main()

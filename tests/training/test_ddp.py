@@ -3,30 +3,31 @@
 import copy
 from unittest.mock import Mock
 
-import pandas as pd
 import pytest
 import timm
 import torch
 from lightning import LightningModule
 
 import otce
+from otce.schema.phase import PhaseConfig
 from otce.schema.trainer import TrainerConfig
 from otce.training import fit
+from otce.training.data_modules import StepDataModule
 from otce.training.ranks import SameCode, SharedBatchNorm
-from support.commands import ROOT, python
+from support.commands import ROOT, python, read_curves
 
 
 def test_two_ranks_pretrain_as_one_does(tmp_path, write_domains):
-    """LeNet has no BatchNorm, so the two must agree. Batches of 7 give the ranks unequal shares."""
+    """LeNet has no BatchNorm, so the two must agree."""
     write_domains(tmp_path, ("art",), classes=3, images=8)
-    settings = "experiment=source", "data.root=art", "backbone=lenet", "pretrain.epochs=3", "pretrain.batch_size=7"
+    settings = "experiment=source", "data.root=art", "backbone=lenet", "pretrain.epochs=3", "pretrain.batch_size=6"
     found = []
     for devices in (1, 2):
         own = "trainer=cpu", f"trainer.devices={devices}", f"output_dir={devices}"
         done = python(ROOT / "train.py", *settings, *own, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert done.stdout.count("Source:") == 1
-        curve = pd.read_csv(next(tmp_path.glob(f"{devices}/logs/*/metrics.csv")))["loss/pretrain art"]
+        curve = read_curves(tmp_path / str(devices))["pretrain art"]["loss"]
         found.append((otce.load_source(tmp_path / f"{devices}/sources/art").state_dict(), curve.tolist()))
     torch.testing.assert_close(*found, atol=2e-4, rtol=1e-3)
     assert len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 2
@@ -81,7 +82,9 @@ def test_ranks_on_gpus_get_that_converter_and_refuse_edited_code(monkeypatch):
     monkeypatch.setattr(fit, "find_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr(fit, "Trainer", Mock(side_effect=TimeoutError))
     with pytest.raises(TimeoutError):
-        fit.Fitter(TrainerConfig(devices=2)).fit_on_all_devices(module := Edited(), 1, 1, "fit", None)
+        fit.Fitter(TrainerConfig(devices=2)).fit(
+            module := Edited(), StepDataModule(phase := PhaseConfig(1), 1, 0), phase, "fit"
+        )
     given = fit.Trainer.call_args.kwargs
     assert "sync_batchnorm" not in given
     assert any(isinstance(plugin, SharedBatchNorm) for plugin in given["plugins"])

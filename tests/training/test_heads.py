@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from torch.nn.functional import cross_entropy
 
 import otce
 from benchmarks.heads import own_trainer, plain_loop
@@ -18,12 +19,17 @@ from support.problems import features
 FITTER = Fitter(TrainerConfig(accelerator="cpu"))
 
 
-@pytest.mark.parametrize("stack_values", [None, 1, 2**21])
+@pytest.mark.parametrize("stack_values", [None, 1, 2**21, "module"])
 def test_each_head_ends_as_it_would_alone(stack_values, monkeypatch):
-    """Compiled, and as the batches that a GPU takes."""
+    """Compiled, as the batches that a GPU takes, and as a LightningModule."""
     monkeypatch.setattr(stacked_heads, "_STACK_VALUES", stack_values)
     tasks, config = [task(3), task(6), task(2, most=9), task(5, most=90), task(4)], HeadConfig(epochs=15)
-    together = (stacked_heads.stacked_heads if stack_values else retrain_heads)(INPUTS, tasks, config, FITTER, "heads")
+    if stack_values == "module":
+        together = retrain_heads(INPUTS, tasks, HeadConfig(epochs=15, engine="lightning"), FITTER)
+    elif stack_values:
+        together, _ = stacked_heads.stacked_heads(INPUTS, tasks, config, torch.device("cpu"))
+    else:
+        together = retrain_heads(INPUTS, tasks, config, FITTER)
     alone = [own_trainer(INPUTS, tasks[0], config), *(plain_loop(INPUTS, one, config) for one in tasks[1:])]
     torch.testing.assert_close(together, alone, atol=1e-3, rtol=1e-3)
 
@@ -45,7 +51,9 @@ def test_heads_reach_the_optimum_at_any_scale(scale, offset, classes, width):
     ).x
     inputs = INPUTS[:, :width] * scale + offset
     (head,) = retrain_heads(inputs, [one], HeadConfig(), FITTER)
-    assert head.evaluate(inputs[one.rows], one.labels)[1] == pytest.approx(log_likelihood(best), abs=3e-3)
+    assert -float(cross_entropy(head.logits(inputs[one.rows]), one.labels)) == pytest.approx(
+        log_likelihood(best), abs=3e-3
+    )
 
 
 @pytest.mark.parametrize(("rows", "width", "classes", "batches"), [(3, 1, 2, 8), (205, 7, 33, 1), (700, 61, 70, 3)])

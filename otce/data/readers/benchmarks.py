@@ -39,10 +39,10 @@ def load_benchmark(config: BenchmarkDataConfig, resize: Transform, cache: Cache,
     try:
         read: Callable[[], tuple[ImageSet, ImageSet]] = getattr(_Reader(config, cache, limit), config.name)
         # One copy of each image, so that none is both in a support set and among its queries.
-        source, given = map(_without_copies, read())
+        source, given = map(without_copies, read())
     except InputError as error:
         raise InputError(f"{error}\n{config.how_to_get}".strip()) from None
-    if not (target := _without_copies(given.where(lambda sample: sample.fingerprint not in source.fingerprints))):
+    if not (target := without_copies(given.where(lambda sample: sample.fingerprint not in source.fingerprints))):
         raise InputError("every image of the target is a copy of one that trains the source")
     copies = len(given) - len(target)
     notes = [*source.notes, *target.notes, *[f"Left out {copies} target images that train the source."] * bool(copies)]
@@ -55,7 +55,7 @@ def _inverted(resize: Transform, image: Image.Image) -> Tensor:
     return 255 - resize(image)
 
 
-def _without_copies(images: ImageSet) -> ImageSet:
+def without_copies(images: ImageSet) -> ImageSet:
     """In a seeded order, and without the classes that are then empty."""
     images = images.shuffled(0)
     first = {sample.fingerprint: sample for sample in reversed(images.samples)}

@@ -61,7 +61,7 @@ def checked(sets: Sequence[ImageSet], cache: Cache, limit: int | None, faults: S
     """The sets with each file's fingerprint. All images that cannot be read are named at once, after any `faults`."""
     for images in sets:
         _require_few_classes(images, f"the images of {images.root}")
-    sets, faults, fingerprints = [_limited(images, limit) for images in sets], list(faults), {}
+    sets, faults, fingerprints = [_limited(images, limit) for images in sets], list(faults), dict[Path, str]()
     for images in sets:
         readable, unreadable = fingerprint_images(images.root, [sample.path for sample in images.samples], cache)
         fingerprints |= readable
@@ -69,7 +69,9 @@ def checked(sets: Sequence[ImageSet], cache: Cache, limit: int | None, faults: S
     if faults:
         raise InputError(f"{len(faults)} images cannot be read; repair or remove them:{listing(faults, 200)}")
     return [
-        replace(images, samples=[Sample(one.path, one.label, fingerprints[one.path], *one[3:]) for one in images.samples])
+        replace(
+            images, samples=[Sample(one.path, one.label, fingerprints[one.path], *one[3:]) for one in images.samples]
+        )
         for images in sets
     ]
 

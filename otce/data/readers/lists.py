@@ -26,6 +26,7 @@ _PAIR = re.compile(rf'"?(.*?(?:{_IMAGE}))"?[ {_SEPARATORS}]+"?([^"{_SEPARATORS}]
 
 class Line(NamedTuple):
     """One row of a list, with its line number."""
+
     number: int
     name: str = ""
     label: str = ""
@@ -35,6 +36,7 @@ class Line(NamedTuple):
 
 class ImageList(NamedTuple):
     """What a list holds, what is wrong with it, and the columns that are not read."""
+
     lines: list[Line]  # the sound ones; a name may come again with the same values
     faults: list[str]
     other_columns: list[str]

@@ -27,6 +27,7 @@ _MASKS = "annot"
 
 class Frames(NamedTuple):
     """Video frames with their masks, and a digest of both."""
+
     pixels: Tensor  # uint8 (n, 3, height, width)
     masks: Tensor  # int16 (n, height, width), with VOID where there is no class
     key: str
@@ -40,6 +41,7 @@ class Frames(NamedTuple):
 @dataclass(frozen=True)
 class VideoSequence:
     """A domain of the segmentation study."""
+
     name: str
     train: Frames
     test: Frames

@@ -73,7 +73,9 @@ class Fusion:
             for column in ("otce", "accuracy")
         )
         keys = [[one.train.key, one.test.key, task.seed] for one, task in zip(self.splits, self.tasks, strict=True)]
-        phase = replace(config.pretrain.with_crops(), steps=0, epochs=config.fusion.target_alone_epochs, saved_samples=2)
+        phase = replace(
+            config.pretrain.with_crops(), steps=0, epochs=config.fusion.target_alone_epochs, saved_samples=2
+        )
         stage = self.fitter.stage(self.cache, "finetuning", phase, Fusion._alone, self.pretrainer.code)
         inputs = [[*key, self.pretrainer.key, phase, self.fitter.key] for key in keys]
         trained = self.timed.each(stage, "target alone", inputs, partial(self._alone, phase, stage, inputs))
@@ -88,7 +90,9 @@ class Fusion:
             weights = logits.softmax(1)
             for merge in MERGES:
                 inputs = [[*key, models, merge, row] for key, row in zip(keys, weights.tolist(), strict=True)]
-                accuracies = self.timed.each(stage, "fusion", inputs, partial(self._accuracies, weights, merge), _HEADS_AT_ONCE)
+                accuracies = self.timed.each(
+                    stage, "fusion", inputs, partial(self._accuracies, weights, merge), _HEADS_AT_ONCE
+                )
                 methods[f"{kind}_{merge}"] = [one.value for one in accuracies], weights
         return [
             {"target": self.target.name, "task": task.index, "method": method, "accuracy": values[index]}

@@ -37,7 +37,9 @@ class CorrelationStudy(Workflow[StudyConfig]):
         with self.stopwatch.stage("checking images"):
             domains = load_domains(config.data, config.seed, self.cache, self.image_limit)
         self.domain_names = names = [domain.name for domain in domains]
-        self.fusion_targets = chosen("fusion.target", config.fusion.target, names) if "fusion" in config.analyses else []
+        self.fusion_targets = (
+            chosen("fusion.target", config.fusion.target, names) if "fusion" in config.analyses else []
+        )
         if self.fusion_targets and len(names) < 3:
             raise InputError(f"fusion needs at least three domains, for two sources a target, and has {len(names)}")
         names = chosen("source_domain", config.source_domain, names)
@@ -45,7 +47,8 @@ class CorrelationStudy(Workflow[StudyConfig]):
         domains = [one.without(self.pretrainer.start.seen, "trained the starting model").testable() for one in domains]
         learnt = [
             domain.of_classes(
-                source_classes(domain, domains, config.pretrain.classes, config.seed), config.pretrain.max_images_per_class
+                source_classes(domain, domains, config.pretrain.classes, config.seed),
+                config.pretrain.max_images_per_class,
             )
             for domain in domains
         ]
@@ -71,7 +74,9 @@ class CorrelationStudy(Workflow[StudyConfig]):
         if config.tasks.repeat:
             domain = split_again(domain, config.data.test_fraction, derive_seed(config.seed, config.tasks.repeat))
         # For every source alike, so that all are judged on the same images.
-        seen = self.pretrainer.start.seen.union(*(other.train.fingerprints for other in learnt if other.name != domain.name))
+        seen = self.pretrainer.start.seen.union(
+            *(other.train.fingerprints for other in learnt if other.name != domain.name)
+        )
         domain = domain.without(seen, "train another domain's source").testable()
         return domain.of_classes(domain.classes, config.tasks.max_images_per_class, config.tasks.shots)
 
@@ -99,7 +104,9 @@ class CorrelationStudy(Workflow[StudyConfig]):
         """The domain's source, which is trained unless it is cached, and its folder."""
         config, seed = self.config, derive_seed(self.config.seed, "pretrain", plain(domain.name))
         with self.stopwatch.stage("pretraining"):
-            model, folder = self.pretrainer.source(domain.name, domain.train, config.pretrain.with_crops(), seed, self.cache, fitter)
+            model, folder = self.pretrainer.source(
+                domain.name, domain.train, config.pretrain.with_crops(), seed, self.cache, fitter
+            )
         return FeatureCache(model, self.cache, config.trainer), folder
 
     def measure(self, fitter: Fitter) -> tuple[Part, dict[str, Path]]:
@@ -113,7 +120,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
             "sources": {},
         }
         part = Part("correlation", self.whole, {name: [] for name in self.domain_names}, details)
-        folders, fused = {}, {}
+        folders, fused = {}, dict[str, FeatureCache]()
         for number, domain in enumerate(self.sources, 1):
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
             source, folders[domain.name] = self.source(domain, fitter)
@@ -144,7 +151,9 @@ class CorrelationStudy(Workflow[StudyConfig]):
             part.add(domain.name, len(plan) + task.index, row)
         plan += [task.index for task in every]
 
-    def _fusion(self, sources: dict[str, FeatureCache], transfers: pd.DataFrame, fitter: Fitter) -> list[dict[str, Any]]:
+    def _fusion(
+        self, sources: dict[str, FeatureCache], transfers: pd.DataFrame, fitter: Fitter
+    ) -> list[dict[str, Any]]:
         transfers = transfers.assign(otce=fit_otce(transfers)[0])
         fusions = (
             Fusion(self, self.pretrainer, sources, target, self.tasks[target.name], fitter)

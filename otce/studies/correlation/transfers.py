@@ -50,7 +50,13 @@ class Transfers:
     """Features are extracted only if some result is not cached. Scores never see the test images."""
 
     def __init__(
-        self, study: Workflow[StudyConfig], source: FeatureCache, domain: Split, target: Split, tasks: Sequence[Task], fitter: Fitter
+        self,
+        study: Workflow[StudyConfig],
+        source: FeatureCache,
+        domain: Split,
+        target: Split,
+        tasks: Sequence[Task],
+        fitter: Fitter,
     ) -> None:
         self.config, self.cache, self.fitter = study.config, study.cache, fitter
         self.source, self.domain, self.target, self.tasks = source, domain, target, tasks
@@ -68,7 +74,9 @@ class Transfers:
         accuracies, rows = self._accuracies(scorer.pairs), []
         for index, (task, split) in enumerate(zip(self.tasks, self.splits, strict=True)):
             (prediction, probing), (differences, solving) = predictions[index], transport[index]
-            predicted = (prediction.accuracy, prediction.variance) if isinstance(prediction, Prediction) else (None, None)
+            predicted = (
+                (prediction.accuracy, prediction.variance) if isinstance(prediction, Prediction) else (None, None)
+            )
             seconds = {
                 "embedding": differences.pop("embedding_seconds"),
                 "accuracy": accuracies[index].seconds,
@@ -118,7 +126,9 @@ class Transfers:
 
     def _pairs(self) -> list[Pair]:
         model = self.source.model
-        source = LabelledFeatures(lambda: model.features, model.labels, tensors_digest({"zs": model.features, "ys": model.labels}))
+        source = LabelledFeatures(
+            lambda: model.features, model.labels, tensors_digest({"zs": model.features, "ys": model.labels})
+        )
 
         def pair(task: Task, images: ImageSet, rows: Tensor) -> Pair:
             key, name = digest(self.source.key, images.key), f"{self.timed.name}, task {task.index}"
@@ -135,9 +145,15 @@ class Transfers:
 
     def _accuracies(self, pairs: Sequence[Pair]) -> list[Timed]:
         recipe, features = self.config.recipe, self.source.stage.code
-        keys: list[Any] = [[one.key, split.test.key, task.seed] for one, split, task in zip(pairs, self.splits, self.tasks, strict=True)]
+        keys: list[Any] = [
+            [one.key, split.test.key, task.seed]
+            for one, split, task in zip(pairs, self.splits, self.tasks, strict=True)
+        ]
         if not recipe:
-            stage, keys = self.cache.stage("heads", Transfers._retrained, features), [[key, self.config.head] for key in keys]
+            stage, keys = (
+                self.cache.stage("heads", Transfers._retrained, features),
+                [[key, self.config.head] for key in keys],
+            )
             return self.timed.each(stage, "heads", keys, self._retrained, _HEADS_AT_ONCE)
         stage = self.fitter.stage(self.cache, "finetuning", recipe, Transfers._finetuned, features)
         source_data = [self.domain.train.key, self.config.solver] if recipe.may_use_source else None
@@ -151,7 +167,9 @@ class Transfers:
     def _retrained(self, chosen: list[int]) -> list[dict[str, Any]]:
         tasks = [(self.tasks[index], self.splits[index], self.rows[index]) for index in chosen]
         training = [HeadTask(rows, split.train.labels, len(task.classes), task.seed) for task, split, rows in tasks]
-        heads = retrain_heads(self.embedded.features, training, self.config.head, self.fitter, f"heads {self.timed.name}")
+        heads = retrain_heads(
+            self.embedded.features, training, self.config.head, self.fitter, f"heads {self.timed.name}"
+        )
         return [
             self._judged(head.logits(self.test_features[task_rows(self.target.test, task)]), split.test, "head")
             for (task, split, _), head in zip(tasks, heads, strict=True)
@@ -169,7 +187,14 @@ class Transfers:
         train, test = (images.of_classes(task.classes) for images in target)
         with self.fitter.for_small_fits(logged=task.index == 0).resuming(stage, keys[chosen[0]]) as fitter:
             transfer = Transfer(
-                self.source.model, train, recipe, task.seed, fitter, self.timed.name, source_images, solver=self.config.solver
+                self.source.model,
+                train,
+                recipe,
+                task.seed,
+                fitter,
+                self.timed.name,
+                source_images,
+                solver=self.config.solver,
             )
             transfer.run_stage()
             transfer.finetune()

@@ -18,7 +18,13 @@ from otce.training.modules.meta import LEARNERS, EpisodeDataModule, MetaLearner
 
 
 def cached_learner(
-    name: str, source: Model, episodes: Episodes, config: MetaConfig, augment: AugmentConfig, cache: Cache, fitter: Fitter
+    name: str,
+    source: Model,
+    episodes: Episodes,
+    config: MetaConfig,
+    augment: AugmentConfig,
+    cache: Cache,
+    fitter: Fitter,
 ) -> tuple[MetaLearner, str]:
     """Trained on the source's `episodes`, one at a time. It comes with a digest, by which later work is keyed."""
     seed, fitter = derive_seed(episodes.seed, "meta", name), fitter.for_small_fits(logged=True)

@@ -81,9 +81,12 @@ class FewShotStudy(Workflow[FinetuneConfig]):
         # From scratch, as ImageNet weights have seen miniImageNet.
         preprocessing, backbones = Preprocessing(config.image_size), filter(config.methods_of, config.backbones)
         self.pretrainers = {
-            name: Pretrainer(BackboneConfig(name, image_size=config.image_size), config.seed, preprocessing) for name in backbones
+            name: Pretrainer(BackboneConfig(name, image_size=config.image_size), config.seed, preprocessing)
+            for name in backbones
         }
-        self.images, target, self.notes = load_benchmark(config.data, preprocessing.resized, self.cache, self.image_limit)
+        self.images, target, self.notes = load_benchmark(
+            config.data, preprocessing.resized, self.cache, self.image_limit
+        )
         self.episodes = Episodes(target, config.episodes, config.seed, "the target")
         if self.episodes.left_out:
             self.notes.append(f"Target classes left out for having too few different images: {self.episodes.left_out}.")
@@ -158,7 +161,9 @@ class FewShotStudy(Workflow[FinetuneConfig]):
                             raise type(error)(f"{method} with {backbone}, episode {number}: {error}") from None
                         stage.write(inputs, record)
                     diagnostics = {when: values for when, values in record.pop("diagnostics", {}).items() if values}
-                    record |= {f"{name}_{when}": values[name] for when, values in diagnostics.items() for name in MEASURES}
+                    record |= {
+                        f"{name}_{when}": values[name] for when, values in diagnostics.items() for name in MEASURES
+                    }
                     part.add(backbone, place, {"backbone": backbone, "episode": number, "method": method, **record})
                     if diagnostics and number == 0:
                         part.details["first_episode"].setdefault(backbone, {})[method] = diagnostics
@@ -169,12 +174,16 @@ class FewShotStudy(Workflow[FinetuneConfig]):
         self, source: Model, method: str, fitter: Fitter, stage: Stage, episode: Episode, number: int, inputs: Any
     ) -> dict[str, Any]:
         recipe, solver, name = self.config.recipes[method], self.config.solver, f"{source.architecture} {method}"
-        measure = FeatureDiagnostics(source, self.source_sample, episode.support, episode.query, solver, fitter.config, number == 0).of
+        measure = FeatureDiagnostics(
+            source, self.source_sample, episode.support, episode.query, solver, fitter.config, number == 0
+        ).of
         if self._before[0] != (source, number):
             self._before = (source, number), measure(source)
         diagnostics = {"before": self._before[1]}
         with fitter.for_small_fits(logged=number == 0).resuming(stage, inputs) as resuming:
-            transfer = Transfer(source, episode.support, recipe, episode.seed, resuming, name, self.images, solver=solver)
+            transfer = Transfer(
+                source, episode.support, recipe, episode.seed, resuming, name, self.images, solver=solver
+            )
             if recipe.stage.runs:
                 transfer.run_stage()
                 diagnostics["after_stage"] = measure(transfer.model)

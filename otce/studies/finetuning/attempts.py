@@ -31,10 +31,13 @@ _RATE_FACTOR = 5
 
 
 def at_higher_rate(recipe: RecipeConfig, attempt: int) -> RecipeConfig:
-    """A large pretrained model wants a low rate and its own BatchNorm statistics, and a small or distant source neither."""
+    """A small or distant source wants a far higher rate than a large one, and the target's BatchNorm statistics."""
     phase = recipe.finetune
     batch_norm = "separate" if phase.batch_norm == "frozen" else phase.batch_norm
-    return replace(recipe, finetune=replace(phase, learning_rate=_RATE_FACTOR**attempt * phase.learning_rate, batch_norm=batch_norm))
+    return replace(
+        recipe,
+        finetune=replace(phase, learning_rate=_RATE_FACTOR**attempt * phase.learning_rate, batch_norm=batch_norm),
+    )
 
 
 class _Attempt(NamedTuple):
@@ -77,8 +80,16 @@ class Attempts:
         best = max(attempts, key=lambda attempt: merit(attempt.selected))
         model, sample = best.transfer.model, self.train.sample(SAVED_SAMPLES, self.seed)
         # With a sample of its own features, the model can serve as a source in turn.
-        model.features, model.labels, model.seen = embed(model, sample, fitter.config, "embed the target"), sample.labels, self.seen
-        model.provenance = {"images": len(self.train), "seed": self.seed, "recipe": without_paths(asdict(best.transfer.recipe))}
+        model.features, model.labels, model.seen = (
+            embed(model, sample, fitter.config, "embed the target"),
+            sample.labels,
+            self.seen,
+        )
+        model.provenance = {
+            "images": len(self.train),
+            "seed": self.seed,
+            "recipe": without_paths(asdict(best.transfer.recipe)),
+        }
         model.save(folder / MODEL)
         if best.transfer.recipe.module:
             self._require_same_logits(best.transfer, folder / MODEL)
@@ -88,14 +99,19 @@ class Attempts:
             "curves": {phase: fit.curve for phase, fit in best.transfer.fits.items() if fit.curve},
             "checks": [_reported(check) for check in best.checks if "val_accuracy" in check],
             "selected": _reported(best.selected) if "val_accuracy" in best.selected else None,
-            "attempts": [{"learning_rate": one.transfer.recipe.finetune.learning_rate} | _reported(one.selected) for one in attempts],
+            "attempts": [
+                {"learning_rate": one.transfer.recipe.finetune.learning_rate} | _reported(one.selected)
+                for one in attempts
+            ],
             "kept_attempt": attempts.index(best),
             "largest_marginal_error": best.transfer.largest_marginal_error,
         }
         write_json(folder / RECORD, record)
 
     def _attempt(self, source: Model, recipe: RecipeConfig, fitter: Fitter, name: str) -> _Attempt:
-        transfer = Transfer(source, self.train, recipe, self.seed, fitter, name, self.source_images, self.validation, self.solver)
+        transfer = Transfer(
+            source, self.train, recipe, self.seed, fitter, name, self.source_images, self.validation, self.solver
+        )
         transfer.run_stage()
         staged = serialised(transfer.model.backbone.state_dict()) if recipe.stage.runs else None
         transfer.finetune()

@@ -48,7 +48,7 @@ class FinetuneResult:
 
 
 def usable_target(split: Split, seen: set[str]) -> Split:
-    """Without held-out images that the source has `seen`. It raises unless every class trains and each part has images."""
+    """Without held-out images that the source has `seen`. Every class must train, and each part have images."""
     if untrained := sorted(name for name, rows in split.train.class_rows.items() if not rows):
         raise InputError(f"the target has no training image of its own for the classes {', '.join(untrained)}")
     unseen = split.without(seen, "the source was trained on")
@@ -62,7 +62,10 @@ def usable_target(split: Split, seen: set[str]) -> Split:
         if not (images := getattr(unseen, part)):
             raise InputError(f"the source was trained on all the {part} images of the target")
         if lacking := [name for name, rows in images.class_rows.items() if not rows]:
-            unseen = replace(unseen, notes=(*unseen.notes, f"These classes are trained, but have no {part} image: {', '.join(lacking)}."))
+            unseen = replace(
+                unseen,
+                notes=(*unseen.notes, f"These classes are trained, but have no {part} image: {', '.join(lacking)}."),
+            )
     return unseen
 
 
@@ -80,7 +83,9 @@ class Finetuning(Workflow[FinetuneConfig]):
             self.source_images = of_split(images, TRAIN).shuffled(0).with_transform(resize)
             seen = seen | learnt_from(images)
         images = read_images(config.target, "target", self.cache, self.image_limit).with_transform(resize)
-        self.target = target = usable_target(split_images(images, "Target", config.seed, config.split.test, config.split.validation), seen)
+        self.target = target = usable_target(
+            split_images(images, "Target", config.seed, config.split.test, config.split.validation), seen
+        )
         self.notes = [*source.notes, *target.notes]
         recipe = self._usable(config.recipes[config.method])
         further = config.bolder_attempts if config.method in (TUNED, CONTROL) and recipe.finetune.runs else 0
@@ -114,9 +119,18 @@ class Finetuning(Workflow[FinetuneConfig]):
         for note in self.notes:
             log.warning(note)
         parts = {"train": target.train, "validation": target.validation, "test": target.test}
-        log.info("%d classes: %d training, %d validation and %d test images", len(target.classes), *map(len, parts.values()))
+        log.info(
+            "%d classes: %d training, %d validation and %d test images", len(target.classes), *map(len, parts.values())
+        )
         attempts = Attempts(
-            self.source, self.source_images, target.train, target.validation, self.seen, self.recipes, config.solver, config.seed
+            self.source,
+            self.source_images,
+            target.train,
+            target.validation,
+            self.seen,
+            self.recipes,
+            config.solver,
+            config.seed,
         )
         stage = fitter.stage(self.cache, "finetuning", self.recipes, Attempts, Fitter.resuming, self.source.code())
         inputs = [self.inputs, fitter.key]
@@ -137,7 +151,9 @@ class Finetuning(Workflow[FinetuneConfig]):
                 "confidence": confidence.double().numpy(),
             }
         )
-        sizes = pd.DataFrame({part: {name: len(rows) for name, rows in one.class_rows.items()} for part, one in parts.items()})
+        sizes = pd.DataFrame(
+            {part: {name: len(rows) for name, rows in one.class_rows.items()} for part, one in parts.items()}
+        )
         recipe = self.recipes[training["kept_attempt"]]
         return FinetuneResult(config, model, folder / MODEL, recipe, training, sizes, predictions, self.notes)
 
@@ -151,11 +167,15 @@ class Finetuning(Workflow[FinetuneConfig]):
 
     def _diagnostics(self, result: FinetuneResult) -> dict[str, dict[str, Any]]:
         config, images = self.config, self.source_images and self.source_images.sample(SOURCE_SAMPLES, self.config.seed)
-        train, validation = (part.sample(_MOST_DIAGNOSED_IMAGES, config.seed) for part in (self.target.train, self.target.validation))
+        train, validation = (
+            part.sample(_MOST_DIAGNOSED_IMAGES, config.seed) for part in (self.target.train, self.target.validation)
+        )
         measure = FeatureDiagnostics(self.source, images, train, validation, config.solver, config.trainer).of
         measured = {"before": measure(self.source)}
         if result.recipe.stage.runs:
-            (staged := copy.deepcopy(self.source)).backbone.load_state_dict(load_file(result.model_folder.with_name(STAGED)))
+            (staged := copy.deepcopy(self.source)).backbone.load_state_dict(
+                load_file(result.model_folder.with_name(STAGED))
+            )
             measured["after_stage"] = measure(staged)
         if result.recipe.finetune.runs:
             measured["after_finetune"] = measure(result.model)

@@ -100,7 +100,9 @@ def from_features(
             notes.append(f"Scored a sample of {len(chosen)} of its {len(arrays['labels'])} rows.")
     source, width = None, arrays["features"].shape[1]
     if candidate.source_features is not None:
-        source = _sampled(_read("source_features", candidate.source_features), config.max_source_samples, config.seed)[0]
+        source = _sampled(_read("source_features", candidate.source_features), config.max_source_samples, config.seed)[
+            0
+        ]
         if (other := source.features().shape[1]) != width:
             raise InputError(f"features are {width} wide but source_features are {other}: make both with one model")
     head = arrays["probabilities"][chosen] if "probabilities" in arrays else None

@@ -36,7 +36,9 @@ def scored_images(images: ImageSet, most: int, seed: int) -> ImageSet:
     labels = Counter(one.fingerprint for one in distinct)
     if torn := sorted(one.path.name for one in distinct if labels[one.fingerprint] > 1):
         notes.append(f"Left out {len(torn)} images whose pixels come under two labels, such as {', '.join(torn[:4])}.")
-    distinct = sorted((one for one in distinct if labels[one.fingerprint] == 1), key=lambda one: digest(seed, one.fingerprint))
+    distinct = sorted(
+        (one for one in distinct if labels[one.fingerprint] == 1), key=lambda one: digest(seed, one.fingerprint)
+    )
     if not distinct:
         raise InputError(f"every image of {images.root} comes under two labels")
     whole = replace(images, samples=distinct, classes=list(dict.fromkeys(one.label for one in distinct)))

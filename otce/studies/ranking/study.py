@@ -160,7 +160,9 @@ class Ranking(Workflow[EvaluateConfig]):
     def _scores(self, number: int, name: str) -> Scores:
         log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
         try:
-            return score_candidate(self._features(name), self.metrics, self.config.solver, self.config.balanced, self.cache)
+            return score_candidate(
+                self._features(name), self.metrics, self.config.solver, self.config.balanced, self.cache
+            )
         except OTCEError as error:
             return Scores(name, errors=[str(error)])
         except OSError:

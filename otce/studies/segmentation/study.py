@@ -1,6 +1,5 @@
 """The study on pixels: how well does each score follow a transferred segmenter's accuracy?"""
 
-from otce.schema.segmentation import SegmentationConfig
 import logging
 import math
 import statistics
@@ -21,6 +20,7 @@ from otce.models.runtime import seeded
 from otce.models.segmenter import Segmenter
 from otce.models.weights import serialised
 from otce.schema.checks import require
+from otce.schema.segmentation import SegmentationConfig
 from otce.schema.study import StudyConfig
 from otce.store.keys import derive_seed
 from otce.studies.measurements import Part
@@ -89,7 +89,10 @@ class SegmentationStudy(Workflow[StudyConfig]):
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
         """The sequence's source of this width, which is trained unless it is cached, and a digest of its weights."""
         phase, seed = self.settings.phase, derive_seed(self.config.seed, "segmenter", source.name, width)
-        name, inputs = f"{source.name} width {width}", [source.train.key, width, self.settings.classes, phase, seed, fitter.key]
+        name, inputs = (
+            f"{source.name} width {width}",
+            [source.train.key, width, self.settings.classes, phase, seed, fitter.key],
+        )
         stage = fitter.stage(self.cache, "sources", None, _trained, serialised)
 
         def save(folder: Path) -> None:
@@ -104,7 +107,9 @@ class SegmentationStudy(Workflow[StudyConfig]):
         return model, entry.checksums[WEIGHTS]
 
 
-def _trained(source: VideoSequence, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str) -> Segmenter:
+def _trained(
+    source: VideoSequence, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str
+) -> Segmenter:
     with seeded(seed, fitter.config):
         model = Segmenter(width, config.classes)
     data = FrameDataModule(source.train, config.phase, seed)

@@ -41,7 +41,12 @@ class SegmenterTransfer:
     """A new last layer is trained on the frozen source. Scores never see the test frames."""
 
     def __init__(
-        self, study: Workflow[StudyConfig], model: Segmenter, model_key: str, source: VideoSequence, target: VideoSequence
+        self,
+        study: Workflow[StudyConfig],
+        model: Segmenter,
+        model_key: str,
+        source: VideoSequence,
+        target: VideoSequence,
     ) -> None:
         assert study.config.segmentation
         self.model, self.model_key, self.test = model.eval().requires_grad_(False), model_key, target.test
@@ -101,7 +106,9 @@ class SegmenterTransfer:
         order = torch.randperm(len(places), generator=torch.Generator().manual_seed(self.seed))
         frame, y, x = places[order[:most]].T
         key, groups = digest(self.model_key, frames.key, self.seed, most), frame.unique(return_inverse=True)[1]
-        return LabelledFeatures(lambda: self.features[side][frame, :, y, x], frames.masks[frame, y, x].long(), key, groups)
+        return LabelledFeatures(
+            lambda: self.features[side][frame, :, y, x], frames.masks[frame, y, x].long(), key, groups
+        )
 
     def _solve(self, _pairs: Sequence[Pair], solver: SolverConfig) -> list[dict[str, float]]:
         """Between the logits, over several draws of pixels."""

@@ -1,13 +1,13 @@
 """The head that finetuning starts from."""
 
-from otce.models.model import Model
-from otce.schema.solver import SolverConfig
 import torch
 from torch import Tensor, nn
 
 from otce.metrics.moments import class_means
+from otce.models.model import Model
 from otce.schema.head import HeadConfig
 from otce.schema.recipe import RecipeConfig
+from otce.schema.solver import SolverConfig
 from otce.training.fit import Fitter
 from otce.training.heads.linear import HeadTask, standardisation
 from otce.training.heads.retrain import retrain_heads
@@ -30,13 +30,19 @@ class ScaledHead(nn.Module):
 
     def as_linear(self) -> nn.Linear:
         """The plain layer that gives the same logits."""
-        linear, weight = nn.Linear(*self.weight.T.shape, device="meta"), self.weight.detach() * self.scale
+        linear, weight = nn.Linear(len(self.mean), len(self.bias), device="meta"), self.weight.detach() * self.scale
         linear.weight, linear.bias = nn.Parameter(weight), nn.Parameter(self.bias.detach() - weight @ self.mean)
         return linear
 
 
 def fitted_head(
-    features: Tensor, labels: Tensor, source: Model, recipe: RecipeConfig, solver: SolverConfig, seed: int, fitter: Fitter
+    features: Tensor,
+    labels: Tensor,
+    source: Model,
+    recipe: RecipeConfig,
+    solver: SolverConfig,
+    seed: int,
+    fitter: Fitter,
 ) -> ScaledHead:
     """A retrained head, or one that picks the nearest class mean."""
     config, (mean, scale) = recipe.head, standardisation(features)
@@ -46,7 +52,9 @@ def fitted_head(
         return ScaledHead(mean, scale * config.sharpness, head.weight / (scale * config.sharpness), head.bias.clone())
     means = class_means((features - mean) * scale, labels)
     # Shrinking helps by itself, so a control without the coupling shrinks too: towards the mean of all classes.
-    prior = _matched_source_means(source, features, labels, recipe, solver) if config.coupled else torch.zeros_like(means)
+    prior = (
+        _matched_source_means(source, features, labels, recipe, solver) if config.coupled else torch.zeros_like(means)
+    )
     means = means.lerp(prior, config.shrinkage)
     return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
 

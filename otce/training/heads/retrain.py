@@ -13,11 +13,11 @@ from torch import Tensor
 from otce.errors import InputError
 from otce.models.runtime import find_device
 from otce.schema.head import HeadConfig
+from otce.schema.phase import PhaseConfig
+from otce.schema.trainer import TrainerConfig
 from otce.training.fit import Fitter
 from otce.training.heads.linear import Head, HeadTask, learning_rate, standardisation
 from otce.training.heads.stacked import stacked_heads
-from otce.schema.phase import PhaseConfig
-from otce.schema.trainer import TrainerConfig
 from otce.training.modules.head import FeatureDataModule, HeadModule
 lazy from otce.training.heads.kernel import TILE_ROWS, train_head
 
@@ -49,7 +49,9 @@ def _fitted_module(
     features: Tensor, config: HeadConfig, task: HeadTask, fitter: Fitter, name: str
 ) -> tuple[Head, list[float]]:
     module = HeadModule(features[task.rows], task.classes, config)
-    fit = fitter.fit(module, FeatureDataModule(features[task.rows], task.labels, config, seed=task.seed), PhaseConfig(), name)
+    fit = fitter.fit(
+        module, FeatureDataModule(features[task.rows], task.labels, config, seed=task.seed), PhaseConfig(), name
+    )
     return module.head(), [point["loss"] for point in fit.curve]
 
 

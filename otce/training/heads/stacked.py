@@ -95,7 +95,7 @@ class _Epochs:
 def stacked_heads(
     features: Tensor, tasks: Sequence[HeadTask], config: HeadConfig, device: torch.device
 ) -> tuple[list[Head], list[float]]:
-    """The heads on the CPU, and each epoch's mean loss. The gradient has a closed form, which is faster than autograd."""
+    """The heads on the CPU, and each epoch's mean loss. The gradient's closed form is faster than autograd."""
     order = sorted(range(len(tasks)), key=lambda index: -len(tasks[index].rows))
     stacks: list[list[HeadTask]] = []
     room = 0
@@ -107,7 +107,10 @@ def stacked_heads(
         stacks[-1].append(task)
         room -= 1
     features = features.float()
-    trained, epochs = [_Stack(features, stack).to(device) for stack in stacks], _Epochs(stacks, config.batches_per_epoch)
+    trained, epochs = (
+        [_Stack(features, stack).to(device) for stack in stacks],
+        _Epochs(stacks, config.batches_per_epoch),
+    )
     features, losses = features.to(device), torch.zeros(config.epochs, device=device)
     for epoch in range(config.epochs):
         for stack, batches in zip(trained, epochs, strict=True):

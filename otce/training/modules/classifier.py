@@ -76,7 +76,9 @@ class ClassifierModule(LightningModule):
     def classification_loss(self, features: Tensor, labels: Tensor, **others: Tensor) -> Tensor:
         """The loss of the head on these features. Of `others`, it gets those that it names."""
         offered = {"features": features, **others}
-        return self.loss(self.model.head(features), labels, **{key: offered[key] for key in offered.keys() & self.loss_arguments})
+        return self.loss(
+            self.model.head(features), labels, **{key: offered[key] for key in offered.keys() & self.loss_arguments}
+        )
 
     def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
         """The loss of one batch."""

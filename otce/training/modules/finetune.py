@@ -40,7 +40,9 @@ class FinetuneModule(ClassifierModule):
         recipe = recipe or RecipeConfig()
         super().__init__(model, recipe.finetune, recipe.head.learning_rate)
         self.recipe, self.solver = recipe, solver or SolverConfig()
-        self.needs_source = recipe.entropy_weight > 0 or bool(self.loss_arguments & {"source_features", "source_labels"})
+        self.needs_source = recipe.entropy_weight > 0 or bool(
+            self.loss_arguments & {"source_features", "source_labels"}
+        )
 
     def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
         """The loss of one batch."""
@@ -76,10 +78,14 @@ class FinetuneModule(ClassifierModule):
         try:
             details = transport_loss(transport, self.solver, share_done).details(*(part.chunk(pairs) for part in parts))
         except InputError as error:
-            raise InputError(f"training diverged at step {self.global_step}: lower the learning rate ({error})") from None
+            raise InputError(
+                f"training diverged at step {self.global_step}: lower the learning rate ({error})"
+            ) from None
         if self.training:
             self.log_epoch_mean("entropy", details.entropy)
-            self.log("marginal_error", details.marginal_error, on_step=False, on_epoch=True, batch_size=1, reduce_fx="max")
+            self.log(
+                "marginal_error", details.marginal_error, on_step=False, on_epoch=True, batch_size=1, reduce_fx="max"
+            )
         return details.entropy
 
     @contextmanager

@@ -50,7 +50,9 @@ class HeadModule(LightningModule):
         """Logs `val_loss` and `val_accuracy`."""
         features, labels = batch
         self.val_accuracy.update(logits := self(features), labels)
-        self.log_dict({"val_loss": cross_entropy(logits, labels), "val_accuracy": self.val_accuracy}, batch_size=len(labels))
+        self.log_dict(
+            {"val_loss": cross_entropy(logits, labels), "val_accuracy": self.val_accuracy}, batch_size=len(labels)
+        )
 
     def configure_optimizers(self) -> Any:
         """SGD with momentum, whose rate decays with each epoch. The bias has no weight decay."""

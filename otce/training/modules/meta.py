@@ -75,7 +75,9 @@ class MetaLearner(LightningModule):
 
     def configure_optimizers(self) -> Any:
         """AdamW with a cosine decay."""
-        return optimisation([{"params": self.parameters(), "lr": self.config.learning_rate}], self.config.phase, self.trainer)
+        return optimisation(
+            [{"params": self.parameters(), "lr": self.config.learning_rate}], self.config.phase, self.trainer
+        )
 
 
 class ProtoNet(MetaLearner):
