@@ -21,7 +21,7 @@ def _bars(heading: str, keys: Sequence[str]) -> panels.BarPlot:
 
 
 def dashboard(entity: str, project: str, metrics: Sequence[str] = METRICS) -> Workspace:
-    """The view, not yet saved."""
+    """The workspace view with panels for these `metrics`, not yet saved."""
     correlations = [f"pearson/{metric}" for metric in metrics]
     axes: list[Any] = [*map(panels.Config, _SWEPT), *map(panels.SummaryMetric, ("accuracy", *correlations[:2]))]
     sections: dict[str, Any] = {
@@ -53,13 +53,13 @@ def dashboard(entity: str, project: str, metrics: Sequence[str] = METRICS) -> Wo
         entity=entity,
         project=project,
         name="OTCE",
-        sections=[Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
+        sections=[Section(name=name, panels=shown, is_open=True) for name, shown in sections.items()],
         settings=WorkspaceSettings(max_runs=50),
     )
 
 
 def save_dashboard(entity: str | None, project: str | None, metrics: Sequence[str] = METRICS) -> str:
-    """Returns the view's address. What is not given is chosen as for a job's run."""
+    """Saves the view in W&B, and returns its address. What is not given is chosen as for a job's run."""
     try:
         with session(LoggerConfig("wandb", project, entity)) as resolved:
             if resolved.mode in LOCAL_MODES:

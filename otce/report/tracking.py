@@ -104,12 +104,14 @@ def _upload_errors(run: wandb.Run) -> list[str]:
 def _sync_command(run: wandb.Run) -> str:
     """Earlier attempts of a requeued job hold the start of its curves, so they are uploaded first."""
     logs = sorted(Path(run.sync_dir).resolve().parent.glob("offline-run-*/*.wandb"))
-    own = [path for path in logs if path.stem == f"run-{run.id}" and not path.with_suffix(".wandb.synced").exists()]
+    unsynced = [
+        path for path in logs if path.stem == f"run-{run.id}" and not path.with_suffix(".wandb.synced").exists()
+    ]
     # An offline run does not record its host, and the user's shell may not have the job's settings.
     host = run.settings.base_url
     prefix = "" if host == wandb.Settings().base_url else f"WANDB_BASE_URL={shlex.quote(host)} "
     # One call would stop at a log that a kill has cut short.
-    return "; ".join(f"{prefix}wandb sync {shlex.quote(str(path.parent))}" for path in own)
+    return "; ".join(f"{prefix}wandb sync {shlex.quote(str(path.parent))}" for path in unsynced)
 
 
 @dataclass

@@ -11,7 +11,7 @@ _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
 class Bytecode(NamedTuple):
-    """Of a function, with the functions and classes that are defined inside it."""
+    """What a function's code does and uses, with the functions and classes that are defined inside it."""
 
     digest: str
     globals: list[tuple[str, ...]]  # each global that it reads, with the attributes that it then takes
@@ -21,6 +21,7 @@ class Bytecode(NamedTuple):
 
 @lru_cache(maxsize=8192)
 def read_bytecode(code: CodeType) -> Bytecode:
+    """Describes the code, so that moving it or editing its docstring changes nothing."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     described: list[Any] = [code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable]
     chains: list[tuple[str, ...]] = []

@@ -19,11 +19,13 @@ _SCRATCH = ".otce-scratch"
 
 
 def user_path(text: str | Path) -> Path:
+    """A path that a user typed, with any leading ~ expanded."""
     # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def default_cache_dir() -> str:
+    """The cache's folder for library calls: OTCE_CACHE_DIR, or else the default."""
     return os.environ.get("OTCE_CACHE_DIR", CACHE_DIR)
 
 
@@ -51,19 +53,20 @@ def replacing(path: Path, tag: str | None = None) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
+    """Deletes a file or a whole folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
 
 
 def remove_scratch(folder: Path) -> None:
-    """What a killed run left. Only the holder of the folder's lock may do this."""
+    """Deletes what a killed run left half written. Only the holder of the folder's lock may do this."""
     for scratch in folder.glob(f".*{_SCRATCH}"):
         remove(scratch)
 
 
 def copy_folder(folder: Path, copy: Path) -> None:
-    """File by file, so that whatever else lies in `copy` stays."""
+    """Copies the folder's visible files one by one, so that whatever else lies in `copy` stays."""
     for path in sorted(folder.glob("[!.]*")):
         if path.is_file():
             with replacing(copy / path.name) as scratch:
@@ -71,15 +74,18 @@ def copy_folder(folder: Path, copy: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes UTF-8 text atomically, making any folders that it needs."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    """Writes JSON values and dataclasses atomically. NaN is an error."""
     write_text(path, json.dumps(value, indent=indent, allow_nan=False, default=asdict) + "\n")
 
 
 def read_json(path: Path) -> Any:
+    """The value in a JSON file."""
     return json.loads(path.read_bytes())
 
 
@@ -93,4 +99,5 @@ def read_versioned(path: Path, newest: int) -> Any:
 
 @cache
 def versions() -> dict[str, str]:
+    """The versions of this package and its main libraries, which stored results record."""
     return {"otce": otce.__version__} | {name: version(name) for name in ("torch", "lightning", "timm", "numpy")}

@@ -15,6 +15,7 @@ def digest(*parts: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """A digest of the file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 

@@ -55,8 +55,8 @@ def _version(package: str) -> str:
         # A clone, which is there to be edited.
         return digest(module.__version__, [file_digest(path) for path in sorted(Path(place).parent.rglob("*.py"))])
     # A package that is installed from a folder or from git changes under one version.
-    found = (one for name in names for one in islice(distributions(name=name), 1))
-    return " ".join(digest(one.read_text("RECORD")) if one.origin else one.version for one in found)
+    installed = (one for name in names for one in islice(distributions(name=name), 1))
+    return " ".join(digest(one.read_text("RECORD")) if one.origin else one.version for one in installed)
 
 
 _distributions = cache(packages_distributions)

@@ -24,7 +24,7 @@ FIGURES, WANDB = "figures", "wandb"
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    """It marks the run as finished. Its `headline` holds the figures that a sweep's overview and W&B show."""
+    """Writes summary.json, which marks the run as finished. A sweep's overview and W&B show its `headline`."""
     write_json(folder / SUMMARY, {"format": RESULTS_FORMAT} | summary)
 
 
@@ -48,7 +48,7 @@ def _read_ours(path: Path, key: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class OutputFolder:
-    """`exports` names the files and folders that the run may write there."""
+    """The folder of the run with this `identity`. `exports` names the files and folders that it may write there."""
 
     path: Path
     identity: str
@@ -75,7 +75,7 @@ class OutputFolder:
     def writing(
         self, config: dict[str, Any], overrides: Sequence[str] = (), afresh: bool = False, may_differ: bool = False
     ) -> Iterator[Path]:
-        """With `afresh`, the files that were written there before are removed first.
+        """Locks the folder and yields it. With `afresh`, the files that were written there before are removed first.
 
         If the results `may_differ` from a finished run's of the same identity, and do, those are kept in a subfolder.
         """
@@ -125,8 +125,8 @@ class OutputFolder:
         """Renames the files of ours that the user has changed, and returns the others."""
         present, unchanged = {name for name, _ in self._present()}, {}
         for name, written in self._recorded().items():
-            if name in present and (found := file_digest(path := self.path / name)) != written:
-                kept = path.rename(path.with_stem(f"{path.stem}.edited-{found[:8]}"))
+            if name in present and (current := file_digest(path := self.path / name)) != written:
+                kept = path.rename(path.with_stem(f"{path.stem}.edited-{current[:8]}"))
                 log.warning("%s has been changed since it was written, and is kept as %s", path, kept.name)
             elif name in present:
                 unchanged[name] = written

@@ -9,13 +9,14 @@ from otce.store.sharing import make_folder, share
 
 
 def write_checked(path: Path, value: Any) -> None:
+    """Stores a JSON value with its checksum."""
     make_folder(path.parent)
     write_json(path, {"value": value, "checksum": digest(value)}, None)
     share(path)
 
 
 def read_checked(path: Path) -> Any:
-    """None if it is missing or damaged."""
+    """The value that `write_checked` stored, or None if the file is missing or damaged."""
     try:
         record = read_json(path)
         return record["value"] if record["checksum"] == digest(record["value"]) else None

@@ -32,7 +32,7 @@ def share(path: Path) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    """With its parents, each shared as the folder above it is."""
+    """Makes the folder with its parents, each shared as the folder above it is."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)

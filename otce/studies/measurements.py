@@ -9,6 +9,11 @@ PART = "measurements.json"
 
 @dataclass
 class Part:
+    """One job's share of a study, as measurements.json stores it. A `unit` is a source, or a few-shot backbone.
+
+    `kind` is correlation, segmentation or fewshot, and `details` holds what that kind's report needs beside the rows.
+    """
+
     kind: str
     whole: str  # the identity of the run that would do every job
     # For each source or backbone, in the whole table's order: each row's task or episode, which decides its shard.
@@ -21,14 +26,17 @@ class Part:
     measured: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
     def add(self, unit: str, place: int, row: dict[str, Any]) -> None:
+        """Records the row at this place of the unit's plan."""
         self.measured.setdefault(unit, {})[str(place)] = row
 
     @property
     def notes(self) -> list[str]:
+        """The remarks that the report shows."""
         return self.details.get("notes", [])
 
     @property
     def rows(self) -> list[dict[str, Any]]:
+        """The measured rows, in the order of the whole table."""
         units = (self.measured[unit] for unit in self.plan if unit in self.measured)
         return [rows[place] for rows in units for place in sorted(rows, key=int)]
 
@@ -47,7 +55,7 @@ def retrained(parts: Sequence[Part]) -> list[str]:
 
 
 def merged(parts: Sequence[Part]) -> Part:
-    """Without the rows of `retrained` sources, which are not of one study."""
+    """The parts of a study as one, without the rows of `retrained` sources, which do not belong together."""
     whole, left_out = parts[0], retrained(parts)
     for part in parts[1:]:
         whole = replace(

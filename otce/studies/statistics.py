@@ -21,12 +21,17 @@ Floats = NDArray[np.float64]
 
 
 def fit_otce(transfers: pd.DataFrame) -> tuple[pd.Series[float], dict[str, OTCE]]:
-    """Each transfer's OTCE score and each source's model, fitted on its auxiliary tasks if it has any."""
+    """Each transfer's OTCE score, and each source's model.
+
+    A model is fitted to its source's auxiliary tasks, those whose accuracy is set aside for this, if there are any.
+    """
     scores, models = pd.Series(np.nan, transfers.index), {}
     for source, rows in transfers.groupby("source", sort=False):
-        known = rows[rows["auxiliary"]]
+        auxiliary = rows[rows["auxiliary"]]
         model = (
-            OTCE.fit(known["domain_difference"], known["task_difference"], known["accuracy"]) if len(known) else OTCE()
+            OTCE.fit(auxiliary["domain_difference"], auxiliary["task_difference"], auxiliary["accuracy"])
+            if len(auxiliary)
+            else OTCE()
         )
         scores[rows.index] = model.predict(rows["domain_difference"], rows["task_difference"]).numpy()
         models[str(source)] = model
@@ -42,15 +47,15 @@ def correlation_table(transfers: pd.DataFrame, metrics: Sequence[str], seed: int
     for source, rows in transfers[~transfers["auxiliary"]].groupby("source", sort=False):
         targets = dict(list(rows.groupby("target", sort=False)))
         # Resampling within each target keeps the design's share of tasks from each.
-        counts = {target: resamples(len(own), seed, target) for target, own in targets.items()}
+        counts = {target: resamples(len(tasks), seed, target) for target, tasks in targets.items()}
         scopes: list[tuple[Any, pd.DataFrame, Any]] = [
             (None, pd.concat(targets.values()), np.hstack(list(counts.values())))
         ]
-        scopes += [(target, own, counts[target]) for target, own in targets.items()]
-        for target, own, weights in scopes:
+        scopes += [(target, tasks, counts[target]) for target, tasks in targets.items()]
+        for target, tasks, weights in scopes:
             for metric in metrics:
-                found = correlations(own[metric].to_numpy(float), own["accuracy"].to_numpy(float), weights)
-                records.append({"source": source, "target": target, "metric": metric, "tasks": len(own), **found})
+                figures = correlations(tasks[metric].to_numpy(float), tasks["accuracy"].to_numpy(float), weights)
+                records.append({"source": source, "target": target, "metric": metric, "tasks": len(tasks), **figures})
     return pd.DataFrame(records)
 
 
@@ -62,33 +67,35 @@ def mean_interval(values: pd.Series[float]) -> dict[str, float | None]:
 
 
 def resamples(tasks: int, seed: int, target: object) -> Floats:
-    """How often each bootstrap resample holds each task."""
+    """How often each bootstrap resample holds each task, as (RESAMPLES, tasks)."""
     rng = np.random.default_rng(derive_seed(seed, "bootstrap", target))
     return rng.multinomial(tasks, np.full(tasks, 1 / tasks), RESAMPLES).astype(float)
 
 
 def varies(values: Floats) -> bool:
+    """Whether the values differ by more than rounding."""
     return bool(np.ptp(values) > 1e-12 * np.abs(values).max())
 
 
 def pearson(score: Floats, accuracy: Floats) -> float:
+    """Pearson r of two (tasks,) arrays, or NaN if either does not vary."""
     return float(np.corrcoef(score, accuracy)[0, 1]) if varies(score) and varies(accuracy) else np.nan
 
 
 def correlations(score: Floats, accuracy: Floats, counts: Floats) -> dict[str, float]:
-    """Each statistic with its interval over the `resamples`, or NaN where it is undefined."""
-    found = {f"{name}{part}": np.nan for name in STATISTICS for part in ("", "_low", "_high")} | {"p_value": np.nan}
+    """Each statistic of two (tasks,) arrays with its interval over the `resamples`, or NaN where it is undefined."""
+    figures = {f"{name}{part}": np.nan for name in STATISTICS for part in ("", "_low", "_high")} | {"p_value": np.nan}
     if len(score) < FEWEST_TASKS or not varies(score) or not varies(accuracy):
-        return found
-    found["p_value"] = stats.pearsonr(score, accuracy).pvalue
+        return figures
+    figures["p_value"] = stats.pearsonr(score, accuracy).pvalue
     for name, resampled in resampled_correlations(score, accuracy, counts).items():
-        found[name] = _POINT_ESTIMATES[name](score, accuracy).statistic
-        found[f"{name}_low"], found[f"{name}_high"] = np.percentile(resampled[np.isfinite(resampled)], [2.5, 97.5])
-    return found
+        figures[name] = _POINT_ESTIMATES[name](score, accuracy).statistic
+        figures[f"{name}_low"], figures[f"{name}_high"] = np.percentile(resampled[np.isfinite(resampled)], [2.5, 97.5])
+    return figures
 
 
 def resampled_correlations(x: Floats, y: Floats, counts: Floats) -> dict[str, Floats]:
-    """The statistics of each resample, given as how often it holds each point: matrix products, no loop."""
+    """Each statistic as (resamples,). `counts` is (resamples, points): how often a resample holds each point."""
     x_order, y_order = (np.sign(values[:, None] - values) for values in (x, y))
     # A point's mid-rank, up to scale, is the number of points under it minus the number over it.
     x_ranks, y_ranks = counts @ x_order.T, counts @ y_order.T

@@ -16,6 +16,7 @@ class Stopwatch:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Counts the time inside the block towards the stage `name`."""
         start, counted = time.perf_counter(), sum(self.seconds.values())
         try:
             yield
@@ -30,6 +31,7 @@ class Stopwatch:
 
 
 def peak_bytes() -> int | None:
+    """The most memory that this process has held, or None on Windows."""
     if sys.platform == "win32":
         return None
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -26,17 +26,21 @@ def _read(path: Path) -> dict[tuple[str, ...], float]:
 
 
 def add_to_plan(folder: Path, jobs: Iterable[Sequence[str]]) -> None:
+    """Notes in the sweep's folder that these jobs, each given by its overrides, start now."""
     with locked(folder / ".plan.lock", "adding to the sweep's plan"):
         planned = _read(folder / PLAN) | dict.fromkeys((tuple(_job(job)) for job in jobs), time.time())
         write_json(folder / PLAN, [{"overrides": job, "started": started} for job, started in planned.items()])
 
 
 def unfinished_jobs(root: Path, runs: Sequence[Run]) -> list[str]:
-    """Each by what tells it from the others. A result from before its last start may be of other data or code."""
+    """The planned jobs under `root` that have not finished, each by the overrides that tell it from the others.
+
+    A result from before a job's last start does not count, as it may be of other data or code.
+    """
     missing = []
     for path in sorted(root.rglob(PLAN)):
-        planned, own = _read(path), [run for run in runs if run.folder.is_relative_to(path.parent)]
-        finished = {tuple(_job(run.overrides)): run.finished for run in sorted(own, key=lambda run: run.finished)}
+        planned, inside = _read(path), [run for run in runs if run.folder.is_relative_to(path.parent)]
+        finished = {tuple(_job(run.overrides)): run.finished for run in sorted(inside, key=lambda run: run.finished)}
         common = set.intersection(*map(set, planned)) if len(planned) > 1 else set()
         missing += [
             " ".join(override for override in job if override not in common) or " ".join(job)

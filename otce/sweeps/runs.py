@@ -19,6 +19,8 @@ _GROUP_KEYS = ("name", "backbone.name", "budget.name", "tasks.setting")
 
 @dataclass(frozen=True)
 class Run:
+    """A finished job, as its folder's run.json records it. `finished` is a Unix time."""
+
     folder: Path
     identity: str
     config: dict[str, Any]
@@ -29,7 +31,7 @@ class Run:
 
     @property
     def whole_config(self) -> dict[str, Any]:
-        """That of the one run that would do this job and the other shares of its study."""
+        """The config of the one run that would do this job and the other shares of its study."""
         return without(without_paths(self.config), SHARE)
 
 
@@ -38,16 +40,16 @@ def find_runs(folder: Path) -> tuple[list[Run], list[str]]:
     if not folder.is_dir():
         raise InputError(f"runs {folder} is not a folder")
     runs, faults = [], []
-    for own in (marker.parent for marker in sorted(folder.rglob(MARKER))):
+    for job in (marker.parent for marker in sorted(folder.rglob(MARKER))):
         try:
-            stamp = read_versioned(own / MARKER, RESULTS_FORMAT)
-            if (own / SUMMARY).exists() and not stamp["config"].get("runs"):
-                part = Part(**read_json(own / PART)) if (own / PART).exists() else None
-                _ = read_json(own / SUMMARY)["headline"]  # so that a damaged one is named, and stops no merge
+            stamp = read_versioned(job / MARKER, RESULTS_FORMAT)
+            if (job / SUMMARY).exists() and not stamp["config"].get("runs"):
+                part = Part(**read_json(job / PART)) if (job / PART).exists() else None
+                _ = read_json(job / SUMMARY)["headline"]  # so that a damaged one is named, and stops no merge
                 started, code = (stamp["config"], stamp["overrides"]), stamp.get("code", "")
-                runs.append(Run(own, stamp["identity"], *started, stamp["written"], part, code))
+                runs.append(Run(job, stamp["identity"], *started, stamp["written"], part, code))
         except (ValueError, KeyError, TypeError) as error:
-            faults.append(f"{own} cannot be read: {error}")
+            faults.append(f"{job} cannot be read: {error}")
     return runs, faults
 
 
@@ -65,6 +67,7 @@ def _compared(run: Run) -> dict[str, str]:
 
 
 def common_settings(runs: Sequence[Run]) -> dict[str, Any]:
+    """The nested settings on which all the runs agree."""
     return reduce(_agreed, (run.whole_config for run in runs))
 
 
@@ -81,19 +84,21 @@ def _agreed(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 def differing_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
     """For each run, what tells it from the others. Runs whose labels differ only in `REPEAT` are true repeats."""
     flat = list(map(_compared, runs))
-    varying = [key for key in {key: None for own in flat for key in own} if len({own.get(key) for own in flat}) > 1]
+    varying = [
+        key for key in {key: None for values in flat for key in values} if len({values.get(key) for values in flat}) > 1
+    ]
     repeats, keys = ([key for key in varying if (key in REPEAT) == side] for side in (True, False))
     given = {"code", *_GROUP_KEYS, *(override.split("=")[0].lstrip("+") for run in runs for override in run.overrides)}
 
     def distinct(chosen: list[str]) -> int:
-        return len({tuple(own.get(key) for key in chosen) for own in flat})
+        return len({tuple(values.get(key) for key in chosen) for values in flat})
 
     # The shortest label that tells as much: the keys that the user gave, and a group's name only if it adds to them.
     if distinct(named := [key for key in keys if key in given]) == distinct(keys):
         keys = named
         for key in reversed(_GROUP_KEYS):
             keys = fewer if distinct(fewer := [other for other in keys if other != key]) == distinct(keys) else keys
-    labels = [{key: own.get(key, "") for key in keys + repeats} for own in flat]
+    labels = [{key: values.get(key, "") for key in keys + repeats} for values in flat]
     # Equal settings may have met other images, models or code.
     return [
         label | ({"job": run.folder.name} if labels.count(label) > 1 else {})

@@ -20,6 +20,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StudyResult:
+    """A correlation study's results, as its report reads them.
+
+    `transfers` has a row for each source and task, `correlations` is a `correlation_table`, `prediction` has each
+    source's errors in predicting the accuracy, and `analyses` has a table for each of `config.analyses`.
+    """
+
     config: StudyConfig
     transfers: pd.DataFrame
     metrics: list[str]
@@ -35,7 +41,7 @@ class StudyResult:
 
 
 def measured_table(part: Part) -> pd.DataFrame:
-    """Without the fitted columns, which need every task of a source."""
+    """The measured rows, without the fitted columns, which need every task of a source."""
     table = pd.DataFrame(part.rows)
     return table[[name for name in (*TABLE_COLUMNS, *part.details["metrics"]) if name in table]]
 
@@ -51,6 +57,7 @@ def _unvarying(transfers: pd.DataFrame) -> list[str]:
 
 
 def analyse(config: StudyConfig, part: Part) -> StudyResult:
+    """Fits OTCE and the accuracy prediction to the measured transfers, and correlates each score with accuracy."""
     details, rows = part.details, pd.DataFrame(part.rows).astype({"probe_accuracy": float, "probe_variance": float})
     rows["otce"], models = fit_otce(rows)
     rows = rows.join(predictions(rows))

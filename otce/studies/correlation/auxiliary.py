@@ -1,4 +1,7 @@
-"""The paper's Figure 7: how many auxiliary tasks does OTCE need, and what does each difference add?"""
+"""The paper's Figure 7: how many auxiliary tasks does OTCE need, and what does each difference add?
+
+An auxiliary task is a target task whose measured accuracy fits OTCE's weights, and on which no score is judged.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -34,9 +34,9 @@ def selection_table(transfers: pd.DataFrame, metrics: Sequence[str]) -> pd.DataF
 
 def _scores(transfers: pd.DataFrame, metrics: Sequence[str]) -> dict[tuple[str, bool], pd.Series[float]]:
     """By method, and by whether it has seen the auxiliary tasks' accuracies."""
-    known = transfers[transfers["auxiliary"]]
-    scores = {(metric, metric in FITTED and not known.empty): transfers[metric].fillna(0) for metric in metrics}
-    if known.empty:
+    auxiliary = transfers[transfers["auxiliary"]]
+    scores = {(metric, metric in FITTED and not auxiliary.empty): transfers[metric].fillna(0) for metric in metrics}
+    if auxiliary.empty:
         # The table's fixed weights are standardised within each source, which would hide how the sources differ.
         scores["otce", False] = pd.concat(
             pd.Series(OTCE().predict(rows["domain_difference"], rows["task_difference"]).numpy(), rows.index)
@@ -58,10 +58,10 @@ def _calibrated(transfers: pd.DataFrame, metric: str) -> pd.Series[float]:
     """Accuracy as a line in the score, fitted as OTCE is: for each source, on its auxiliary tasks."""
     parts = []
     for _, rows in transfers.groupby("source"):
-        known = rows[rows["auxiliary"]]
-        offsets = rows[metric] - known[metric].mean()
-        own = offsets[known.index]
-        varies = np.ptp(own) > 1e-9 * known[metric].abs().max()
-        slope = (own * known["accuracy"]).sum() / (own**2).sum() if varies else 0.0
-        parts.append(known["accuracy"].mean() + slope * offsets)
+        auxiliary = rows[rows["auxiliary"]]
+        offsets = rows[metric] - auxiliary[metric].mean()
+        fitted_to = offsets[auxiliary.index]
+        varies = np.ptp(fitted_to) > 1e-9 * auxiliary[metric].abs().max()
+        slope = (fitted_to * auxiliary["accuracy"]).sum() / (fitted_to**2).sum() if varies else 0.0
+        parts.append(auxiliary["accuracy"].mean() + slope * offsets)
     return pd.concat(parts)
