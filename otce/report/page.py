@@ -8,17 +8,19 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from otce.report.text import number
+from otce.schema.phase import PhaseConfig
 from otce.store.files import versions, write_text
 from otce.store.identity import without_paths
 
 
 def write_page(folder: Path, template: str, config: Any, **values: Any) -> None:
+    """Writes a job's `report.html` from a template, which is named by its path in the package and sees `config`."""
     # The page is made to be shared, so it leaves out the paths of the machine that it was made on.
     render_page(folder, template, without_paths(asdict(config)), config=config, **values)
 
 
 def render_page(folder: Path, template: str, settings: dict[str, Any], **values: Any) -> None:
-    """`settings` are listed at the page's foot."""
+    """Writes `report.html`, with `settings` listed at its foot and a notice if they set `debug`."""
     environment = Environment(
         loader=PackageLoader("otce", ""),
         autoescape=True,
@@ -26,6 +28,13 @@ def render_page(folder: Path, template: str, settings: dict[str, Any], **values:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters.update(number=number, length_of=_length_of)
+    values.setdefault("debug", settings.get("debug"))
     listed = json.dumps(settings | {"versions": versions()}, indent=2, ensure_ascii=False)
     write_text(folder / "report.html", environment.get_template(template).render(settings=listed, **values))
+
+
+def _length_of(phase: PhaseConfig) -> str:
+    counts = {"epoch": phase.epochs, "step": phase.steps}
+    lengths = [f"{count} {unit}{'s' * (count > 1)}" for unit, count in counts.items() if count]
+    return "at least " * (len(lengths) > 1) + " and ".join(lengths)

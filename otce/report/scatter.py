@@ -1,4 +1,4 @@
-"""The scatter plots of the paper's Figure 5."""
+"""Scatter plots of accuracy against each score, as in Figure 5 of the OTCE paper."""
 
 import math
 
@@ -7,18 +7,21 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from otce.report.style import colour
+from otce.report.style import colour, marker
 from otce.report.text import number
 from otce.report.titles import title
 
-_MARKERS = "os^Dv"
 _MOST_COLUMNS = 5
 
 
 def draw_scatter(
     judged: pd.DataFrame, pooled: pd.DataFrame, domains: list[str], truth: str, name: str, prefix: str
 ) -> Figure:
-    """The column `truth` against each metric of `pooled`. A target's place among `domains` gives its colour."""
+    """A panel for each metric in `pooled`, with its Pearson r, and in it a point for each transfer in `judged`.
+
+    The y axis is the column `truth`, labelled `name`. A target's place among `domains` gives its colour, and the
+    legend shows it after `prefix`.
+    """
     rows = math.ceil(len(pooled) / _MOST_COLUMNS)
     columns = math.ceil(len(pooled) / rows)
     figure = Figure(figsize=(max(2.6 * columns + 0.4, 5), 2.7 * rows + 0.5), layout="constrained")
@@ -29,10 +32,10 @@ def draw_scatter(
         axis.set_visible(False)
     handles = {}
     for axis, metric, pearson in zip(axes.flat, pooled["metric"], pooled["pearson"], strict=False):
-        for target, own in judged.groupby("target"):
+        for target, tasks in judged.groupby("target"):
             index = domains.index(str(target))
-            look = {"color": colour(index), "marker": _MARKERS[index % len(_MARKERS)]}
-            handles[str(target)] = axis.scatter(own[metric], own[truth], s=16, alpha=0.7, linewidths=0, **look)
+            style = {"color": colour(index), "marker": marker(index)}
+            handles[str(target)] = axis.scatter(tasks[metric], tasks[truth], s=16, alpha=0.7, linewidths=0, **style)
         if not pd.isna(pearson):
             line = np.polynomial.Polynomial.fit(judged[metric], judged[truth], 1)
             # A trend line must not stretch the axis past the accuracies.

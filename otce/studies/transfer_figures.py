@@ -8,18 +8,18 @@ from matplotlib.figure import Figure
 from otce.report.style import COLOURS, shortened
 from otce.studies.diagnostics import MOMENTS
 
-MOMENT_TITLES = dict(zip(MOMENTS, ("Before", "After the stage", "After finetuning"), strict=True))
+WHEN_TITLES = dict(zip(MOMENTS, ("Before", "After the OTCE stage", "After finetuning"), strict=True))
 _LONGEST_NAME = 32
 
 
-def draw_features(looks: dict[str, dict[str, Any]]) -> Figure:
-    """One panel for each moment, on shared axes."""
-    figure = Figure(figsize=(3.1 * len(looks) + 2.4, 3.5), layout="constrained")
-    axes = figure.subplots(1, len(looks), sharex=True, sharey=True, squeeze=False)[0]
-    moments = [moment for moment in MOMENTS if moment in looks]
-    for axis, moment in zip(axes, moments, strict=True):
-        look, handles = looks[moment], []
-        picture = look["picture"]
+def draw_features(diagnostics: dict[str, dict[str, Any]]) -> Figure:
+    """The features in a plane, with a panel for each time of `diagnostics`: before and after training."""
+    figure = Figure(figsize=(3.1 * len(diagnostics) + 2.4, 3.5), layout="constrained")
+    axes = figure.subplots(1, len(diagnostics), sharex=True, sharey=True, squeeze=False)[0]
+    taken = [when for when in MOMENTS if when in diagnostics]
+    for axis, when in zip(axes, taken, strict=True):
+        measures, handles = diagnostics[when], []
+        picture = measures["picture"]
         for label, colour in zip(range(len(picture["classes"])), COLOURS, strict=False):
             train, held_out = (
                 np.reshape(picture[part]["points"], (-1, 2))[np.equal(picture[part]["labels"], label)].T
@@ -27,8 +27,8 @@ def draw_features(looks: dict[str, dict[str, Any]]) -> Figure:
             )
             axis.scatter(*train, s=18, marker="+", color=colour, linewidths=0.8, alpha=0.7)
             handles.append(axis.scatter(*held_out, s=20, color=colour, linewidths=0, alpha=0.85))
-        score = f"F-OTCE {look['held_out_score']:.2f}, " if "held_out_score" in look else ""
-        title = f"{MOMENT_TITLES[moment]}\n{score}accuracy {look['class_mean_accuracy']:.1%}"
+        score = f"F-OTCE {measures['held_out_score']:.2f}, " if "held_out_score" in measures else ""
+        title = f"{WHEN_TITLES[when]}\n{score}accuracy {measures['class_mean_accuracy']:.1%}"
         axis.set_title(title, fontsize=10)
         axis.set(xticks=[], yticks=[], aspect="equal")
         axis.spines[:].set(visible=True, color="#cccccc")
@@ -38,6 +38,7 @@ def draw_features(looks: dict[str, dict[str, Any]]) -> Figure:
 
 
 def draw_training(training: dict[str, Any]) -> Figure:
+    """The loss and the entropy of each phase by step, and the validation accuracy with the step that was kept."""
     panels = [
         (f"{phase.capitalize()}: {title}", curve, key)
         for phase, curve in training["curves"].items()

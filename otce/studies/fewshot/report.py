@@ -1,43 +1,40 @@
-"""Writes a few-shot benchmark's exports."""
+"""Writes a few-shot benchmark's exports.
+
+"The poster" is the one on OTCE-based finetuning, arXiv 2207.05510, whose benchmarks these are.
+"""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from otce.report.page import write_page
-from otce.report.style import save_figure
-from otce.report.text import Rows, as_csv, estimate, save_table
-from otce.schema.finetune import META_LEARNERS, FinetuneConfig
+from otce.report.section import Section
+from otce.report.text import Rows, Table, as_csv, estimate
+from otce.report.titles import METHOD_TITLES, method_title
+from otce.schema.finetune import CONTROL, META_LEARNERS, FinetuneConfig
 from otce.store.files import write_text
 from otce.store.output import SUMMARY, write_summary
 from otce.studies.diagnostics import MEASURES, SOURCE_SAMPLES
 from otce.studies.fewshot.paired import method_summaries
 from otce.studies.fewshot.study import FewShotResult
-from otce.studies.transfer_figures import MOMENT_TITLES, draw_features, draw_gains
+from otce.studies.transfer_figures import WHEN_TITLES, draw_features, draw_gains
 
 EXPORTS = ("episodes.csv", SUMMARY, "report.html", "figures", "tables", "sources")
-_TITLES = {
-    "maml": "MAML",
-    "matchingnet": "MatchingNet",
-    "protonet": "ProtoNet",
-    "relationnet": "RelationNet",
-    "finetune": "Plain finetune",
-    "otce_published": "OTCE, as published",
-    "control": "Control",
-    "otce_finetune": "OTCE, tuned",
-    "retrain_head": "Retrained head",
-}
 _POSTER_METHODS = (*META_LEARNERS, "finetune", "otce_published")
+# The tables of accuracy by their files' names, with the main one first.
+_CAPTIONS = {
+    "methods": "your methods",
+    "poster": "the methods of the poster on OTCE-based finetuning (arXiv 2207.05510)",
+    "tuned": "this package's recipes",
+}
 _FEWEST_META_EPISODES = 10_000
 
-Summary = dict[str, Any]
-
-
-def _title(method: str) -> str:
-    return _TITLES.get(method, method)
+# One of `method_summaries`.
+type Summary = dict[str, Any]
 
 
 def under_trained(config: FinetuneConfig) -> bool:
+    """Whether the meta-learners see too few episodes to show what they can reach."""
     return config.meta.episodes < _FEWEST_META_EPISODES
 
 
@@ -47,37 +44,54 @@ def _published(config: FinetuneConfig) -> dict[str, dict[str, list[float]]]:
     return config.published if alike else {}
 
 
+def _table_of(method: str) -> str:
+    return "poster" if method in _POSTER_METHODS else "tuned" if method in METHOD_TITLES else "methods"
+
+
 def accuracy_tables(summaries: list[Summary], config: FinetuneConfig) -> dict[str, Rows]:
-    """The poster's rows beside its figures, and our own recipes apart."""
-    poster = [["Backbone", "Method", "Accuracy (%)", "Published", "Over plain finetune"]]
-    ours = [["Backbone", "Method", "Accuracy (%)", "Over plain finetune", "Over the control"]]
+    """Those of these tables that have a row: the user's `methods`, the `poster`'s, and this package's `tuned` ones."""
+
+    def marked(method: str) -> str:
+        return method_title(method) + " (under-trained)" * (method in META_LEARNERS and under_trained(config))
+
+    tables: dict[str, list[dict[str, str]]] = {name: [] for name in _CAPTIONS}
     for summary in summaries:
         backbone, method, gains = summary["backbone"], summary["method"], summary["gain_over"]
-        mark = " (under-trained)" if method in META_LEARNERS and under_trained(config) else ""
-        row = [backbone, _title(method) + mark, estimate(summary["accuracy"])]
-        if method in _POSTER_METHODS:
-            published = _published(config).get(backbone, {}).get(method)
-            figure = "{:.2f} ± {:.2f}".format(*published) if published else ""
-            poster.append([*row, figure, estimate(gains.get("finetune"), "+")])
-        else:
-            ours.append([*row, estimate(gains.get("finetune"), "+"), estimate(gains.get("control"), "+")])
-    return {name: _without_empty_columns(rows) for name, rows in (("poster", poster), ("tuned", ours)) if rows[1:]}
+        table, control = _table_of(method), summary.get("control")
+        published = _published(config).get(backbone, {}).get(method)
+        tables[table].append(
+            {
+                "Backbone": backbone,
+                "Method": marked(method),
+                "Accuracy (%)": estimate(summary["accuracy"]),
+                "Published": "{:.2f} ± {:.2f}".format(*published) if published else "",
+                "Over plain finetune": estimate(gains.get("finetune"), "+"),
+                "Over the control": estimate(gains.get(CONTROL), "+") if table == "tuned" else "",
+                "Its control": marked(control) if control else "",
+                "Over its control": (estimate(gains.get(control), "+") or "not run") if control else "",
+            }
+        )
+    return {name: _without_idle_columns(rows) for name, rows in tables.items() if rows}
 
 
-def _without_empty_columns(rows: Rows) -> Rows:
-    return [list(row) for row in zip(*(column for column in zip(*rows, strict=True) if any(column[1:])), strict=True)]
+def _without_idle_columns(rows: list[dict[str, str]]) -> Rows:
+    """Leaves out the empty columns, and the gain over plain finetuning where that is every row's control."""
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    if all(row["Its control"] == method_title("finetune") for row in rows):
+        header = [name for name in header if name != "Over plain finetune"]
+    return [header, *([row[name] for name in header] for row in rows)]
 
 
-def _probe_table(summaries: list[Summary]) -> Rows:
+def _diagnostics_table(summaries: list[Summary]) -> Rows:
     rows = [["Backbone", "Method", "When", "F-OTCE, support", "F-OTCE, queries", "Class-mean accuracy (%)"]]
     formats = dict(zip(MEASURES, ((1, 3), (1, 3), (100, 2)), strict=True))
     for summary in summaries:
-        for moment, means in summary["probes"].items():
+        for when, means in summary["probes"].items():
             cells = [f"{scale * means[name]:.{digits}f}" for name, (scale, digits) in formats.items()]
-            if moment == "after_stage":
+            if when == "after_stage":
                 changes = (estimate(summary["stage_change"][name], "+", *form) for name, form in formats.items())
                 cells = [f"{cell} ({change})" for cell, change in zip(cells, changes, strict=True)]
-            row = [summary["backbone"], "" if moment == "before" else _title(summary["method"]), MOMENT_TITLES[moment]]
+            row = [summary["backbone"], "" if when == "before" else method_title(summary["method"]), WHEN_TITLES[when]]
             # Every method starts from the same source.
             if row not in [known[:3] for known in rows]:
                 rows.append([*row, *cells])
@@ -85,20 +99,23 @@ def _probe_table(summaries: list[Summary]) -> Rows:
 
 
 def _gains(summaries: list[Summary]) -> list[tuple[str, Summary]]:
-    """Each recipe against the nearest one without its change."""
+    """Each recipe against the control that it names, or else against the nearest method without its change."""
     gains = []
     for summary in summaries:
         method, over = summary["method"], summary["gain_over"]
-        reference = "control" if method not in _POSTER_METHODS and "control" in over else "finetune"
-        if method not in META_LEARNERS and reference in over:
-            gains.append((f"{summary['backbone']}: {_title(method)} vs {_title(reference).lower()}", over[reference]))
+        nearest = CONTROL if _table_of(method) == "tuned" and CONTROL in over else "finetune"
+        if method not in META_LEARNERS and (reference := summary["control"] or nearest) in over:
+            gains.append(
+                (f"{summary['backbone']}: {method_title(method)} vs {method_title(reference)}", over[reference])
+            )
     return gains
 
 
 def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
-    """Returns the tables of accuracy by their titles."""
+    """Writes the benchmark's files, and returns the tables of accuracy by their captions, the user's methods first."""
     config, episodes = result.config, result.episodes
-    summaries, errors = method_summaries(episodes), episodes["marginal_error"].dropna()
+    summaries = method_summaries(episodes, {name: recipe.control for name, recipe in config.recipes.items()})
+    errors = episodes["marginal_error"].dropna()
     summary = {
         "headline": {f"accuracy/{one['backbone']}/{one['method']}": one["accuracy"]["mean"] for one in summaries},
         "name": config.name,
@@ -115,29 +132,27 @@ def export_fewshot(result: FewShotResult, folder: Path) -> dict[str, Rows]:
     write_text(folder / "episodes.csv", as_csv(episodes))
     write_summary(folder, summary)
     accuracies = accuracy_tables(summaries, config)
-    tables = accuracies | {"probes": _probe_table(summaries)}
-    for name, rows in tables.items():
-        save_table(rows, folder, name, 3 if name == "probes" else 2)
-    gains = _gains(summaries)
-    pictures = {
-        f"{backbone}, {_title(method)}": save_figure(
-            partial(draw_features, looks), folder, f"features_{backbone}_{method}"
-        )
-        for backbone, methods in result.first_episode.items()
-        for method, looks in methods.items()
-        if config.recipes[method].uses_transport and len(looks) > 1
-    }
+    tables = {name: Table(rows, label_columns=2) for name, rows in accuracies.items()}
+    tables["probes"] = Table(_diagnostics_table(summaries), label_columns=3)
+    figures = {"gains": partial(draw_gains, gains)} if (gains := _gains(summaries)) else {}
+    pictures = {}
+    for backbone, methods in result.first_episode.items():
+        for method, diagnostics in methods.items():
+            if len(diagnostics) > 1 and (config.recipes[method].uses_transport or _table_of(method) == "methods"):
+                name = f"features_{backbone}_{method}"
+                figures[name], pictures[name] = (
+                    partial(draw_features, diagnostics),
+                    f"{backbone}, {method_title(method)}",
+                )
     write_page(
         folder,
         "studies/fewshot/fewshot.html",
         config,
         summary=summary,
-        tables=tables,
-        gains=save_figure(partial(draw_gains, gains), folder, "gains") if gains else None,
         pictures=pictures,
         under_trained=under_trained(config) and any(one["method"] in META_LEARNERS for one in summaries),
         source_samples=min(SOURCE_SAMPLES, result.sizes["source_images"]),
+        **Section(tables, figures).export(folder),
     )
-    captions = {"poster": "the poster's methods", "tuned": "our recipes"}
     intervals = f"{config.episodes.count} episodes, with 95% intervals; differences are paired"
-    return {f"{captions[name]}, {intervals}": rows for name, rows in accuracies.items()}
+    return {f"{_CAPTIONS[name]}, {intervals}": rows for name, rows in accuracies.items()}

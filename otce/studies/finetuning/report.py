@@ -9,7 +9,7 @@ from scipy import stats
 
 from otce.report.page import write_page
 from otce.report.style import save_figure
-from otce.report.text import as_csv
+from otce.report.text import Table, as_csv
 from otce.store.files import copy_folder, write_text
 from otce.store.output import SUMMARY, write_summary
 from otce.studies.finetuning.study import FinetuneResult
@@ -17,11 +17,12 @@ from otce.studies.transfer_figures import draw_features, draw_training
 
 EXPORTS = ("model", "predictions.csv", SUMMARY, "report.html", "figures")
 
-# What the observer saw, by moment.
-type Looks = dict[str, dict[str, Any]]
+# The diagnostics of the features, by when they were taken: "before", "after_stage" or "after_finetune".
+type Diagnostics = dict[str, dict[str, Any]]
 
 
-def summarise(result: FinetuneResult, looks: Looks) -> dict[str, Any]:
+def summarise(result: FinetuneResult, diagnostics: Diagnostics) -> dict[str, Any]:
+    """What summary.json holds: the test accuracy overall and by class, and how the weights were chosen."""
     predictions, training = result.predictions, result.training
     right = predictions["label"] == predictions["predicted"]
     by_class = right.groupby(predictions["label"]).mean()
@@ -41,7 +42,8 @@ def summarise(result: FinetuneResult, looks: Looks) -> dict[str, Any]:
         "attempts": training["attempts"],
         "largest_marginal_error": training["largest_marginal_error"],
         "probes": {
-            moment: {name: value for name, value in look.items() if name != "picture"} for moment, look in looks.items()
+            when: {name: value for name, value in measures.items() if name != "picture"}
+            for when, measures in diagnostics.items()
         },
         "classes": {
             name: {**sizes, "test_accuracy": by_class.get(name), "mistaken_for": mistakes.get(name)}
@@ -53,31 +55,31 @@ def summarise(result: FinetuneResult, looks: Looks) -> dict[str, Any]:
 
 
 def export_model(result: FinetuneResult, folder: Path) -> None:
-    """The model and its predictions, which need no diagnostic."""
+    """Writes the model and its predictions, which need no diagnostic."""
     copy_folder(result.model_folder, folder / "model")
     write_text(folder / "predictions.csv", as_csv(result.predictions))
 
 
-def export_finetuned(result: FinetuneResult, looks: Looks, folder: Path) -> dict[str, Any]:
-    """The summary, which it returns, and the page."""
-    summary, training = summarise(result, looks), result.training
+def export_finetuned(result: FinetuneResult, diagnostics: Diagnostics, folder: Path) -> dict[str, Any]:
+    """Writes the summary and the page, and returns the summary."""
+    summary, training = summarise(result, diagnostics), result.training
     write_summary(folder, summary)
     classes = [["Class", "Most often mistaken for", "Training", "Validation", "Test", "Test accuracy"]] + [
         [
             name,
-            own["mistaken_for"] or "",
-            *(str(own[part]) for part in result.sizes),
-            "" if own["test_accuracy"] is None else f"{own['test_accuracy']:.1%}",
+            figures["mistaken_for"] or "",
+            *(str(figures[part]) for part in result.sizes),
+            "" if figures["test_accuracy"] is None else f"{figures['test_accuracy']:.1%}",
         ]
-        for name, own in summary["classes"].items()
+        for name, figures in summary["classes"].items()
     ]
     write_page(
         folder,
         "studies/finetuning/finetuned.html",
         result.config,
         summary=summary,
-        classes=classes,
+        classes=Table(classes, label_columns=2),
         curves=save_figure(partial(draw_training, training), folder, "training") if training["curves"] else None,
-        features=save_figure(partial(draw_features, looks), folder, "features") if looks else None,
+        features=save_figure(partial(draw_features, diagnostics), folder, "features") if diagnostics else None,
     )
     return summary

@@ -11,7 +11,7 @@ EXPORTS = ("sources", SUMMARY, "report.html")
 
 
 def export_own_source(result: OwnSourceResult, folder: Path) -> Path:
-    """Returns the saved source's folder."""
+    """Writes the source, the summary and the page, and returns the saved source's folder."""
     saved = folder / "sources" / result.name
     copy_folder(result.folder, saved)
     summary = {

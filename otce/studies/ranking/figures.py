@@ -8,6 +8,7 @@ from otce.studies.ranking.scores import Matching
 
 
 def draw_intervals(ranked: pd.DataFrame, balanced: bool) -> Figure:
+    """Each candidate's predicted accuracy with its interval. The first and those tied with it are blue."""
     figure = Figure(figsize=(8, 0.34 * len(ranked) + 1.2), layout="constrained")
     axis, leading = figure.subplots(), {"1", *ranked["tied_with"].iloc[0].split()}
     shades = [colour(0 if str(place) in leading else 6) for place in ranked["rank"]]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from otce.report.page import write_page
 from otce.report.section import Section
-from otce.report.text import Rows, as_csv, records
+from otce.report.text import Rows, Table, as_csv, records
 from otce.report.titles import title
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
 from otce.store.files import write_text
@@ -26,9 +26,9 @@ def short_names(names: list[str]) -> list[str]:
     """As few of each path's last parts as tell it from the others."""
     parts = [PurePath(name).parts or (name,) for name in names]
 
-    def short(name: str, own: tuple[str, ...]) -> str:
-        lengths = range(2 if own[-1] == "model" else 1, len(own))
-        unique = (own[-count:] for count in lengths if sum(other[-count:] == own[-count:] for other in parts) == 1)
+    def short(name: str, path: tuple[str, ...]) -> str:
+        lengths = range(2 if path[-1] == "model" else 1, len(path))
+        unique = (path[-count:] for count in lengths if sum(other[-count:] == path[-count:] for other in parts) == 1)
         return next(("/".join(end) for end in unique), name)
 
     return list(map(short, names, parts, strict=True))
@@ -39,6 +39,7 @@ def _cell(value: Any, form: str) -> str:
 
 
 def ranking_rows(result: RankingResult, balanced: bool) -> Rows:
+    """The ranking as a table to print: each candidate's predicted accuracy, its ties and its scores."""
     table = result.table
     metrics = [name for name in result.metrics if table[name].notna().any()]
     kind = "balanced accuracy" if balanced else "accuracy"
@@ -60,19 +61,20 @@ def remarks(result: RankingResult, balanced: bool) -> list[str]:
     for name, one in zip(short_names([one.name for one in result.scores]), result.scores, strict=True):
         for note in one.notes:
             holders.setdefault(note, []).append(name)
-    found = [
+    lines = [
         f"{'All' if len(names) == len(result.scores) > 1 else ', '.join(names)}: {note}"
         for note, names in holders.items()
     ]
     if result.table["source_samples"].isna().all():
-        found.append("For OTCE, give a candidate its source data, as in {model:resnet18.tv_in1k,images:my/source}.")
+        lines.append("For OTCE, give a candidate its source data, as in {model:resnet18.tv_in1k,images:my/source}.")
     smallest, largest = result.class_sizes[0], result.class_sizes[-1]
     if not balanced and largest >= _IMBALANCE * smallest:
-        found.append(f"The classes have {smallest} to {largest} samples: balanced=true would weigh them alike.")
-    return result.notes + found
+        lines.append(f"The classes have {smallest} to {largest} samples: balanced=true would weigh them alike.")
+    return result.notes + lines
 
 
 def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) -> None:
+    """Writes ranking.csv, the summary, the tables, the figures and the page."""
     table, names = result.table, short_names(list(result.table["source"]))
     ranked = table.assign(source=names).dropna(subset=PREDICTED)
     best = ranked.iloc[0]
@@ -92,9 +94,8 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) 
         counts = (_cell(row[name], "d") for name in ("width", "image_size", "target_samples", "source_samples"))
         sizes.append([row["source"], *counts, _cell(row["domain_difference"], ".4g")])
     section = Section(
-        {"ranking": ranking_rows(result, config.balanced), "candidates": sizes},
+        {"ranking": Table(ranking_rows(result, config.balanced), label_columns=2), "candidates": Table(sizes)},
         {"ranking": partial(draw_intervals, ranked, config.balanced), **figures},
-        label_columns=2,
     )
     write_page(
         folder,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from otce.report.page import write_page
 from otce.report.scatter import draw_scatter
 from otce.report.section import Section
-from otce.report.text import Rows, as_csv, duration, number, record, records, strict_mean
+from otce.report.text import Rows, Table, as_csv, duration, number, record, records, strict_mean
 from otce.report.titles import title
 from otce.store.files import write_text
 from otce.store.output import SUMMARY, write_summary
@@ -20,7 +20,7 @@ TRUTH_TITLES = dict(zip(TRUTHS, ("Pixel accuracy", "Mean IoU"), strict=True))
 
 
 def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, Rows]:
-    """Returns the correlations' tables by their titles."""
+    """Writes the study's files, and returns the tables to print by their captions, with pixel accuracy first."""
     config, transfers = result.config, result.transfers
     pooled = result.correlations.query("truth == 'accuracy' and target.isna()")
     summary = {
@@ -38,7 +38,7 @@ def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, R
     }
     write_text(folder / "transfers.csv", as_csv(transfers))
     write_summary(folder, summary)
-    tables = {truth: _table(result, truth) for truth in TRUTHS}
+    tables = {truth: Table(_table(result, truth)) for truth in TRUTHS}
     section = Section(tables, {truth: partial(_draw, result, truth) for truth in TRUTHS})
     write_page(
         folder,
@@ -48,12 +48,12 @@ def export_segmentation(result: SegmentationResult, folder: Path) -> dict[str, R
         truths=TRUTH_TITLES,
         **section.export(folder),
     )
-    return {f"{TRUTH_TITLES[truth]}, Pearson r (95% interval)": rows for truth, rows in tables.items()}
+    return {f"{TRUTH_TITLES[truth]}, Pearson r (95% interval)": table.rows for truth, table in tables.items()}
 
 
 def _table(result: SegmentationResult, truth: str) -> Rows:
-    own = result.correlations[result.correlations["truth"] == truth]
-    pooled, within = own[own["target"].isna()], own.dropna(subset="target")
+    correlations = result.correlations[result.correlations["truth"] == truth]
+    pooled, within = correlations[correlations["target"].isna()], correlations.dropna(subset="target")
 
     def cells(rows: pd.DataFrame) -> list[str]:
         spans = rows[["pearson", "pearson_low", "pearson_high"]].itertuples(index=False)

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from otce.metrics.plugin import DIVERGENCE_ROWS
 from otce.report.page import write_page
 from otce.report.scatter import draw_scatter
-from otce.report.style import save_figure
-from otce.report.text import Rows, as_csv, record, records, save_table, strict_mean
+from otce.report.section import Section
+from otce.report.text import Rows, Table, as_csv, number, record, records, strict_mean
 from otce.store.files import write_json, write_text
 from otce.store.output import SUMMARY, write_summary
 from otce.studies.correlation.analysis import StudyResult
 from otce.studies.correlation.report.auxiliary import auxiliary_section
 from otce.studies.correlation.report.comparison import comparison_section
-from otce.studies.correlation.report.correlations import laid_out, plain_rows
+from otce.studies.correlation.report.correlations import laid_out
 from otce.studies.correlation.report.fusion import fusion_section
 from otce.studies.correlation.report.prediction import prediction_section
 from otce.studies.correlation.report.selection import selection_section
@@ -25,8 +25,8 @@ from otce.studies.statistics import RESAMPLES, STATISTICS
 _SECTIONS = {"selection": selection_section, "auxiliary": auxiliary_section, "fusion": fusion_section}
 _CAPTIONS = {
     "prediction": "Mean absolute error of the predicted accuracy in points, and how often its 90% interval holds",
-    "selection": "The best source picked, in percent",
-    "auxiliary": "Pearson r by the number of auxiliary tasks",
+    "selection": "The best source picked, in percent (auxiliary tasks are those that a score is fitted to)",
+    "auxiliary": "Pearson r by the number of tasks that OTCE is fitted to (its auxiliary tasks)",
     "fusion": "Accuracy of fused features, in percent",
 }
 _MOST_PRINTED_METRICS = 7
@@ -37,6 +37,7 @@ EXPORTS = (
 
 
 def summarise(result: StudyResult) -> dict[str, Any]:
+    """What summary.json holds for every study, before the sections add theirs."""
     transfers, correlations = result.transfers, result.correlations
     means = correlations[correlations["target"].isna()].groupby("metric", sort=False)["pearson"].agg(strict_mean)
     return {
@@ -61,15 +62,15 @@ def summarise(result: StudyResult) -> dict[str, Any]:
 
 
 def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
-    """Returns the main tables by their titles."""
+    """Writes the study's files, and returns the tables to print by their captions, with the correlations first."""
     sections = {name: _SECTIONS[name](result, table) for name, table in result.analyses.items()}
     sections["prediction"] = prediction_section(result)
     comparison = comparison_section(result)
     summary = summarise(result) | comparison.values | {name: section.values for name, section in sections.items()}
     summary["headline"] |= {f"prediction/{name}": value for name, value in summary["prediction"]["mean"].items()}
-    for name, found in result.analyses.items():
-        if not found.empty:
-            write_text(folder / f"{name}.csv", as_csv(found))
+    for name, analysis in result.analyses.items():
+        if not analysis.empty:
+            write_text(folder / f"{name}.csv", as_csv(analysis))
     write_text(folder / "transfers.csv", as_csv(result.transfers))
     write_json(
         folder / "tasks.json", {target: [task.classes for task in tasks] for target, tasks in result.tasks.items()}
@@ -80,25 +81,38 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
         for statistic in STATISTICS
         for suffix, pooled in (("", True), ("_by_target", False))
     }
-    for name, table in tables.items():
-        save_table(plain_rows(table), folder, name, len(table.label_headers))
-    figures = {name: save_figure(partial(_scatter, result, name), folder, f"scatter_{name}") for name in result.sources}
+    scatters = {f"scatter_{source}": source for source in result.sources}
+    main = Section(
+        tables | {"sources": _sources_table(result)},
+        {name: partial(_scatter, result, source) for name, source in scatters.items()},
+    )
     write_page(
         folder,
         "studies/correlation/report/study.html",
         result.config,
         summary=summary,
-        tables=tables,
-        figures=figures,
+        scatters=scatters,
         resamples=RESAMPLES,
         divergence_rows=DIVERGENCE_ROWS,
         sections={name: section.export(folder) for name, section in (sections | {"comparison": comparison}).items()},
+        **main.export(folder),
     )
     published = " (published)" if result.config.published else ""
-    printed = {f"Pearson r with transfer accuracy{published}": plain_rows(tables["pearson"])}
+    printed = {f"Pearson r with transfer accuracy{published}": tables["pearson"]}
     if len(result.metrics) > _MOST_PRINTED_METRICS:
-        printed = {"Means over the sources": comparison.tables["metrics"]}
-    return printed | {_CAPTIONS[name]: next(iter(one.tables.values())) for name, one in sections.items() if one.tables}
+        printed = {"Correlation with transfer accuracy, as the mean over the sources": comparison.tables["metrics"]}
+    printed |= {_CAPTIONS[name]: next(iter(one.tables.values())) for name, one in sections.items() if one.tables}
+    return {caption: table.rows for caption, table in printed.items()}
+
+
+def _sources_table(result: StudyResult) -> Table:
+    sizes = ["Classes", "Training images", "Scored samples"]
+    rows = [["Source", *sizes, "Own test accuracy", "Domain weight", "Task weight", "Bias"]]
+    for name, source in result.sources.items():
+        counts, fit = (len(source["classes"]), source["training_images"], source["scored_samples"]), source["otce"]
+        weights = number(fit["domain_weight"], 4), number(fit["task_weight"], 4), number(fit["bias"])
+        rows.append([name, *map(str, counts), number(source["test_accuracy"]), *weights])
+    return Table(rows)
 
 
 def _scatter(result: StudyResult, source: str) -> Figure:

@@ -1,4 +1,4 @@
-"""The tables and the plot of the paper's Figure 6."""
+"""One head on the features of several sources, as in the paper's Figure 6."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from otce.report.section import Section
 from otce.report.style import colour
-from otce.report.text import estimate, records
+from otce.report.text import Table, estimate, records
 from otce.studies.correlation.analysis import StudyResult
 from otce.studies.correlation.fusion import BEST_SCORED, MERGES, TARGET_ALONE, WEIGHT
 from otce.studies.statistics import mean_interval
@@ -20,14 +20,17 @@ _TITLES = {TARGET_ALONE: "Target alone", BEST_SCORED: "The source with the best 
 
 
 def fusion_section(_result: StudyResult, table: pd.DataFrame) -> Section:
+    """Each kind of fusion's accuracy and the sources' weights, from a row for each target, task and method."""
     targets = {
-        str(target): own.pivot_table("accuracy", "task", "method")
-        for target, own in table.groupby("target", sort=False)
+        str(target): tasks.pivot_table("accuracy", "task", "method")
+        for target, tasks in table.groupby("target", sort=False)
     }
     rows = [["Method", *targets]]
-    rows += [[name, *(estimate(mean_interval(own[key])) for own in targets.values())] for key, name in _TITLES.items()]
+    rows += [
+        [name, *(estimate(mean_interval(tasks[key])) for tasks in targets.values())] for key, name in _TITLES.items()
+    ]
     for merge in MERGES:
-        gains = (mean_interval(own[f"otce_{merge}"] - own[f"average_{merge}"]) for own in targets.values())
+        gains = (mean_interval(tasks[f"otce_{merge}"] - tasks[f"average_{merge}"]) for tasks in targets.values())
         rows.append([f"OTCE-weighted less average, by {merge}", *(estimate(gain, "+") for gain in gains)])
 
     weighted = table[table["method"] == f"otce_{MERGES[0]}"].groupby("target", sort=False)
@@ -38,7 +41,7 @@ def fusion_section(_result: StudyResult, table: pd.DataFrame) -> Section:
         weights.append([column.removeprefix(WEIGHT), *cells])
     means = table.drop(columns="task").groupby(["target", "method"], sort=False).mean().reset_index()
     return Section(
-        {"fusion": rows, "fusion_weights": weights},
+        {"fusion": Table(rows), "fusion_weights": Table(weights)},
         {"fusion": partial(_draw, targets)},
         {"tasks": max(map(len, targets.values())), "results": records(means)},
     )
@@ -47,10 +50,10 @@ def fusion_section(_result: StudyResult, table: pd.DataFrame) -> Section:
 def _draw(targets: dict[str, pd.DataFrame]) -> Figure:
     figure = Figure(figsize=(3 + 2.6 * len(targets), 3), layout="constrained")
     axes = figure.subplots(1, len(targets), sharey=True, squeeze=False)[0]
-    for axis, (target, own) in zip(axes, targets.items(), strict=True):
+    for axis, (target, tasks) in zip(axes, targets.items(), strict=True):
         for place, method in enumerate(_TITLES):
-            found, shade = mean_interval(100 * own[method]), colour(0 if method.startswith("otce") else 6)
-            axis.errorbar(found["mean"], place, xerr=found["half_width"], fmt="o", color=shade, capsize=3)
+            accuracy, shade = mean_interval(100 * tasks[method]), colour(0 if method.startswith("otce") else 6)
+            axis.errorbar(accuracy["mean"], place, xerr=accuracy["half_width"], fmt="o", color=shade, capsize=3)
         axis.set(title=target, xlabel="Test accuracy (%)")
         axis.grid(axis="y", color="#eeeeee")
     axes[0].set_yticks(range(len(_TITLES)), _TITLES.values())

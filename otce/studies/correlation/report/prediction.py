@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from otce.report.section import Section
 from otce.report.style import colour
-from otce.report.text import number, record, records
+from otce.report.text import Table, number, record, records
 from otce.studies.correlation.analysis import StudyResult
 
 _CORRELATIONS = {
@@ -21,6 +21,7 @@ _COVERAGES = {"probe_coverage": "Covered, probes alone (%)", "predicted_coverage
 
 
 def prediction_section(result: StudyResult) -> Section:
+    """The predictions' errors and correlations by source, and a plot of the accuracy against its prediction."""
     table = result.prediction.set_index("source")
     means = table.mean(skipna=False)
     lines = [*table.iterrows(), *([("Mean", means)] if len(table) > 1 else [])]
@@ -37,7 +38,7 @@ def prediction_section(result: StudyResult) -> Section:
     ]
     judged = result.transfers[~result.transfers["auxiliary"]].dropna(subset="predicted_accuracy")
     return Section(
-        {"prediction_error": errors, "prediction_pearson": rows},
+        {"prediction_error": Table(errors), "prediction_pearson": Table(rows)},
         {"prediction": partial(_draw, judged)} if len(judged) else {},
         {"mean": record(means), "results": records(result.prediction)},
     )
@@ -46,12 +47,17 @@ def prediction_section(result: StudyResult) -> Section:
 def _draw(judged: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(6.5, 4.6), layout="constrained")
     axis, handles = figure.subplots(), {}
-    for index, (source, own) in enumerate(judged.groupby("source", sort=False)):
+    for index, (source, transfers) in enumerate(judged.groupby("source", sort=False)):
         axis.hlines(
-            own["accuracy"], own["predicted_low"], own["predicted_high"], colour(index), linewidth=0.5, alpha=0.25
+            transfers["accuracy"],
+            transfers["predicted_low"],
+            transfers["predicted_high"],
+            colour(index),
+            linewidth=0.5,
+            alpha=0.25,
         )
         handles[str(source)] = axis.scatter(
-            own["predicted_accuracy"], own["accuracy"], s=10, color=colour(index), linewidths=0
+            transfers["predicted_accuracy"], transfers["accuracy"], s=10, color=colour(index), linewidths=0
         )
     middle = judged["accuracy"].mean()
     axis.axline((middle, middle), slope=1, color="#555555", linewidth=1)
