@@ -13,7 +13,8 @@ image_size: ${budget.image_size}
 
 hydra:
   help:
-    template: |
+    # otce.cli.help adds the settings.
+    header: |
       Rank candidate models for your labelled images, or merge the jobs of a sweep.
 
         otce-evaluate                                                                   rendered data, no download
@@ -32,6 +33,3 @@ hydra:
       budget: full, cpu
       trainer: auto, cpu, gpu
       logger: csv, wandb
-
-      == Settings (key=value) ==
-      $CONFIG

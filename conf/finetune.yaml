@@ -23,21 +23,23 @@ recipes:
 
 hydra:
   help:
-    template: |
+    # otce.cli.help adds the settings.
+    header: |
       Transfer a source to a target, with or without OTCE.
 
         otce-finetune                                                 few-shot episodes on rendered data
         otce-finetune source=resnet18.tv_in1k target=my/images        <class>/<image>; saves the model
-        otce-finetune experiment=mnist_omniglot data.root=data        the poster's benchmark
+        otce-finetune experiment=mnist_omniglot data.root=data        a published benchmark (arXiv 2207.05510)
+        otce-finetune experiment=fewshot data.source=a data.target=b  episodes on your own images
+        otce-finetune recipes.mine.finetune.steps=50 recipes.mine.control=finetune 'methods=[mine]'
+                                                                      your own method, paired with a control
 
-      For the settings on your own images: otce-finetune experiment=own_images --help
+      Add --help to any of these for the settings of that job.
 
       == Groups (group=option) ==
-      experiment: fewshot_demo, own_images, mnist_omniglot, caltech101_miniimagenet
+      experiment: fewshot_demo, fewshot, own_images, mnist_omniglot, caltech101_miniimagenet
+      callbacks: early_stopping
       budget: full, cpu
       trainer: auto, cpu, gpu
       logger: csv, wandb, none
       hydra/launcher, with -m: joblib, slurm
-
-      == Settings (key=value) ==
-      $CONFIG

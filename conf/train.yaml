@@ -28,14 +28,19 @@ fusion:
 
 hydra:
   help:
-    template: |
+    # otce.cli.help adds the settings.
+    header: |
       Run a transferability study: pretrain a source on each domain, transfer it to
       tasks from the others, and see how well each score predicts the accuracy.
 
         otce-train                                                  rendered data, no download
         otce-train data.root=my/domains                             <domain>/<class>/<image>
         otce-train experiment=source data.root=my/images            one source, from <class>/<image>
-        otce-train experiment=office31_standard data.root=office31  the paper's protocol
+        otce-train experiment=office31_standard data.root=office31  the OTCE paper's protocol
+        otce-train debug=fast                                       every stage on a few batches
+
+      Add --help to any of these for the settings of that job. Auxiliary tasks are the few target tasks whose
+      measured accuracy fits OTCE's weights.
 
       == Groups (group=option) ==
       experiment: demo, folder, source, camvid_segmentation, and office31_ or domainnet_ with standard, fixed_size,
@@ -44,10 +49,8 @@ hydra:
       tasks: standard, fixed_size, fewshot
       metrics: paper, all
       backbone: resnet18, timm, conv4, lenet
+      callbacks: early_stopping
       budget: full, cpu
       trainer: auto, cpu, gpu
       logger: csv, wandb, none
       hydra/launcher, with -m: joblib, slurm
-
-      == Settings (key=value) ==
-      $CONFIG
