@@ -1,6 +1,5 @@
 """The manual's examples, on a few tiny images."""
 
-import importlib
 import re
 import shlex
 import sys
@@ -8,16 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hydra import compose, initialize_config_dir
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
 
-from otce.cli.callback import sweep_jobs
-from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, keys_of, typed
 from otce.data.readers.lists import parse_list
-from otce.schema.usage import require_used
-from support.commands import TINY
+from support.commands import TINY, first_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
@@ -33,22 +26,6 @@ def commands(page):
         r"python ((?:train|finetune|evaluate)\.py[^`#\n]*)", (ROOT / page).read_text().replace("\\\n", "")
     )
     return [shlex.split(line) for line in found if "<" not in line and "--help" not in line]
-
-
-def first_job(script, *arguments):
-    """The command's config, and the function that runs it. Of a sweep, only the first job's."""
-    module, launched = importlib.import_module(f"otce.cli.{Path(script).stem}"), []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", [script, *arguments])
-        patch.setattr(module, "launch", lambda *given: launched.extend(given))
-        module.main()
-    job, schema, name, arguments = launched
-    overrides = [word for word in prepare(arguments, schema, CONF, name) if word != "-m"]
-    jobs = sweep_jobs(OverridesParser.create().parse_overrides(overrides))
-    assert len(jobs) == 1 or "-m" in arguments
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        require_used(keys_of(overrides), (typed(compose(name, one), schema) for one in jobs))
-        return typed(compose(name, jobs[0]), schema), job
 
 
 def run_command(page, *smaller):

@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 import otce
 from otce.cli.devices import share_devices
 from otce.cli.failures import named_failure, short_errors
+from otce.cli.help import help_text
 from otce.cli.labels import labelled_output
 from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
@@ -61,5 +62,9 @@ def launch[C](job: Callable[[C], object], schema: type[C], config_name: str, arg
     # Hydra then leaves its errors to us.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with short_errors():
-        sys.argv[1:] = with_sweep_folder(prepare(arguments, schema, CONF, config_name), config_name)
+        prepared = prepare(arguments, schema, CONF, config_name)
+        if {"--help", "-h"} & {*arguments}:
+            print(help_text(config_name, prepared))
+            return
+        sys.argv[1:] = with_sweep_folder(prepared, config_name)
         hydra.main(str(CONF), config_name, version_base="1.3")(run)()

@@ -203,10 +203,11 @@ class FinetuneConfig(TrainingConfig):
         require(self.method == TUNED, "method", "unset in a benchmark, where methods lists them", self.method)
         for key, names in (("backbones", self.backbones), ("methods", self.methods)):
             require(0 < len(names) == len(set(names)), key, "a list without repeats", names)
-        for method in list(self.methods):
+        for method in (waiting := list(self.methods)):
             require_choice("each of methods", method, (*self.recipes, *META_LEARNERS))
             if method in self.recipes and (control := self.recipes[method].control) and control not in self.methods:
                 self.methods.insert(self.methods.index(method), control)
+                waiting.append(control)
         if "relationnet" in self.methods:
             require(self.meta.backbone == "conv4", "meta.backbone", "conv4 for relationnet", self.meta.backbone)
         require(any(map(self.methods_of, self.backbones)), "backbones", "a list with meta.backbone", self.backbones)

@@ -61,7 +61,7 @@ class CommandConfig:
     seed: int = 0
     """Decides every split, sample and initial weight."""
     output_dir: str | None = None
-    """Where the results go. By default outputs/<name>-<hash>."""
+    """Where the results go. By default outputs/<name>-<hash>, and for a merge <runs>/merged."""
     cache_dir: str = CACHE_DIR
     """Where runs share trained models, features and scores."""
     recompute: list[str] = field(default_factory=list)

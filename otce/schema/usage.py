@@ -8,6 +8,7 @@ from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, META_LEARNERS, TUNED, FinetuneConfig
 from otce.schema.recipe import RecipeConfig
 from otce.schema.study import StudyConfig
+from otce.schema.trainer import TRAINER_ARGUMENTS
 
 type Config = StudyConfig | FinetuneConfig | EvaluateConfig
 # Settings or whole sections, and why they are not read.
@@ -42,7 +43,10 @@ def unread_settings(config: Config) -> _Unread:
         yield ["budget.image_size"], "image_size is given"
     if isinstance(config, FinetuneConfig):
         yield from _in_finetuning(config)
-    elif config.runs:
+        return
+    if config.sources:
+        yield [f"trainer.{name}" for name in ("devices", *TRAINER_ARGUMENTS)], "a ranking trains nothing"
+    if config.runs:
         ranking = {one.name for one in fields(config)} - {"runs", "output_dir", "logger", "cache_dir", "trainer"}
         yield ranking, "a merge takes its settings from the jobs"
 

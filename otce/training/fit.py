@@ -120,8 +120,9 @@ class Fitter:
             except ProcessRaisedException as error:
                 raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
             fit = Fit(history.curve, best.checks) if alone else Fit(*read_json(sent))
-        for point in fit.curve if listener and not alone else ():
-            listener(name, point)
+        if listener and not alone:
+            for point in fit.curve:
+                listener(name, point)
         module.eval()
         return fit
 
@@ -156,7 +157,7 @@ class Fitter:
         loggers = [one for one in _as_list(given.get("logger")) if one is not True]
         loggers = [*self.logs.loggers(name), *loggers] if self.logs and given.get("logger") is not False else []
         # Callbacks such as LearningRateMonitor refuse to run without a logger.
-        fixed |= {"logger": loggers or DummyLogger(), "plugins": plugins, "callbacks": callbacks}  # type: ignore[dict-item]
+        fixed |= {"logger": loggers or DummyLogger(), "plugins": plugins, "callbacks": callbacks}
         fixed |= {"strategy": "auto" if devices == 1 else spawning(given.get("strategy"))}
         return ours | given | fixed | {"use_distributed_sampler": False}
 

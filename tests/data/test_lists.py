@@ -137,7 +137,7 @@ def test_a_failed_download_leaves_nothing_and_a_retry_works(name, fault, message
     files |= whole
     del files["/art.zip"]
     fetched = load(root, cache, download=True, **settings)
-    assert [content(domain.test) for domain in fetched] == [content(domain.test) for domain in load(listed, cache)]
+    assert [domain.test.key for domain in fetched] == [domain.test.key for domain in load(listed, cache)]
 
 
 def test_without_data_the_error_says_what_to_get(served, cache, tmp_path):

@@ -203,7 +203,7 @@ def test_a_failure_of_wandb_loses_no_result(owner, name, tmp_path, write_domains
     monkeypatch.setattr(owner, name, fail)
     out = train(configure_study(tmp_path, f"output_dir={tmp_path}/out", "logger=wandb", "source_domain=art"))
     assert len(pd.read_csv(out / "transfers.csv")) == 8
-    assert len(pd.read_csv(next(out.glob("logs/*/metrics.csv")))) > 1
+    assert len(pd.read_csv(next(out.glob("logs/*/*/metrics.csv")))) > 1
 
 
 def test_only_a_key_leads_online(server, monkeypatch):

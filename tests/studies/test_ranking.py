@@ -17,10 +17,10 @@ from torch import nn
 import otce
 from otce.cli.evaluate import evaluate
 from otce.cli.train import train
+from otce.data.dataset import Sample
 from otce.errors import IncompleteError
-from otce.models import features
+from otce.metrics.prediction.probe import run_probe
 from otce.studies.plugins import Metric
-from otce.studies.ranking import scores as candidate_scores
 from otce.studies.ranking.study import Ranking
 from support.commands import ROOT, configure_evaluate, configure_study, python
 from support.images import Net
@@ -225,13 +225,13 @@ def test_a_second_run_computes_only_what_is_new(work, monkeypatch, spy):
     # For a GPU, other processes would read the images.
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     first = otce.rank("target", [Net()], image_size=16)
-    read = spy.calls(features._Images.__getitem__)
+    read = spy.calls(Sample.open)
     assert len(otce.rank("target", [Net(), Net(seed=1)], image_size=16)) == 2
     assert len(read) == 56
     Image.new("RGB", (16, 16), "red").save("target/class_0/0.png")
     assert otce.rank("target", [Net()], image_size=16)["logme"][0] != first["logme"][0]
     assert len(read) == 57
-    spy.forbid(candidate_scores.run_probe, Metric.score_if_defined)
+    spy.forbid(run_probe, Metric.score)
     otce.rank("target", [Net()], image_size=16)
 
 

@@ -1,5 +1,6 @@
 """Runs the commands on tiny settings."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -7,15 +8,19 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from otce.cli.callback import sweep_jobs
 from otce.cli.evaluate import evaluate
 from otce.cli.finetune import finetune
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, typed
+from otce.cli.settings import CONF, keys_of, typed
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import FinetuneConfig
 from otce.schema.study import StudyConfig
+from otce.schema.usage import require_used
 from otce.studies.correlation.study import CorrelationStudy
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +73,7 @@ def configure_finetune(*overrides):
 def tiny_benchmark(experiment, root, folder, *overrides):
     config = configure_finetune(
         f"experiment={experiment}",
-        *([f"data.root={root}"] if experiment != "fewshot_demo" else []),
+        *([f"data.root={root}"] if not experiment.startswith("fewshot") else []),
         f"output_dir={folder / 'out'}",
         f"cache_dir={folder / 'cache'}",
         *["image_size=16", "pretrain.epochs=1", "meta.episodes=2", "trainer=cpu"],
@@ -110,3 +115,22 @@ def assert_same_table(found, expected):
 def read_curves(folder):
     """Each fit's logged values, by the fit's name."""
     return {path.parts[-3]: pd.read_csv(path) for path in sorted(folder.glob("logs/*/*/metrics.csv"))}
+
+
+def first_job(script, *arguments):
+    """The command's config, and the function that runs it. Of a sweep, only the first job's."""
+    module, launched = importlib.import_module(f"otce.cli.{Path(script).stem}"), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [script, *arguments])
+        patch.setattr(module, "launch", lambda *given: launched.extend(given))
+        module.main()
+    job, schema, name, arguments = launched
+    overrides = [word for word in prepare(arguments, schema, CONF, name) if word != "-m"]
+    if "--config-dir" in overrides:
+        place = overrides.index("--config-dir")
+        overrides[place : place + 2] = [f"hydra.searchpath=[file://{Path(overrides[place + 1]).absolute()}]"]
+    jobs = sweep_jobs(OverridesParser.create().parse_overrides(overrides))
+    assert len(jobs) == 1 or "-m" in arguments
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        require_used(keys_of(overrides), (typed(compose(name, one), schema) for one in jobs))
+        return typed(compose(name, jobs[0]), schema), job

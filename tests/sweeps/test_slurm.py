@@ -35,7 +35,7 @@ if job := os.environ.get("SLURM_ARRAY_TASK_ID"):
 PREEMPTED = """
 import os, subprocess, time
 from support.spying import Spy
-from otce.training.pretrain import PretrainModule
+from otce.training import PretrainModule
 
 def rows(inputs):
     return len(inputs.target_labels)

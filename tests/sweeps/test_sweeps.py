@@ -52,10 +52,8 @@ def swept(tmp_path_factory, write_domains):
 
 
 def test_a_sweep_trains_each_source_once(swept):
-    curves = [pd.read_csv(path).filter(like="pretrain").columns for path in swept[1].glob("*/logs/*/metrics.csv")]
-    assert sorted(name for own in curves for name in own) == [
-        f"loss/pretrain {name}" for name in ("Real World", "art", "photo")
-    ]
+    fits = [path.name for path in swept[1].glob("*/logs/pretrain*")]
+    assert sorted(fits) == [f"pretrain {name}" for name in ("Real World", "art", "photo")]
 
 
 def test_merged_jobs_give_the_single_runs_table_and_keep_settings_apart(swept):

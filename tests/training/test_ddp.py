@@ -1,6 +1,7 @@
 """Two CPU ranks under Lightning's DDP."""
 
 import copy
+import json
 from unittest.mock import Mock
 
 import pytest
@@ -15,6 +16,7 @@ from otce.training import fit
 from otce.training.data_modules import StepDataModule
 from otce.training.ranks import SameCode, SharedBatchNorm
 from support.commands import ROOT, python, read_curves
+from support.images import make_source
 
 
 def test_two_ranks_pretrain_as_one_does(tmp_path, write_domains):
@@ -97,3 +99,33 @@ def test_ranks_on_gpus_get_that_converter_and_refuse_edited_code(monkeypatch):
 
 class Edited(LightningModule):
     rate = 1
+
+
+def test_two_ranks_finetune_as_one_does(tmp_path, write_domains):
+    """With a user's module, its validation, and the entropy of the whole batch."""
+    write_domains(tmp_path, ("target",), classes=3, images=12)
+    make_source("lenet").save(tmp_path / "source")
+    phase = ("steps=6", "epochs=0", "batch_size=8", "optimiser=sgd", "learning_rate=0.01")
+    recipe = "module=examples.lora.LoRA", *(f"finetune.{one}" for one in phase)
+    settings = (
+        "source=source",
+        "target=target",
+        "bolder_attempts=0",
+        *(f"recipes.otce_finetune.{one}" for one in recipe),
+    )
+    results = []
+    for devices in (1, 2):
+        done = python(
+            ROOT / "finetune.py",
+            *settings,
+            "trainer=cpu",
+            f"trainer.devices={devices}",
+            f"output_dir={devices}",
+            cwd=tmp_path,
+        )
+        assert done.returncode == 0, done.stderr
+        curve = read_curves(tmp_path / str(devices))["finetune target"].groupby("step").first()
+        selected = json.loads((tmp_path / f"{devices}/summary.json").read_text())["selected"]
+        weights = otce.load_source(tmp_path / f"{devices}/model").state_dict()
+        results.append((weights, curve[["loss", "entropy", "val_loss"]].to_numpy(), selected))
+    torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)

@@ -114,7 +114,7 @@ def from_features(
 
 def _read(key: str, given: Any) -> dict[str, Any]:
     if isinstance(given, str | PathLike):
-        key, given = str(given), read_tensors(user_path(given), _ARRAYS)  # type: ignore[arg-type]
+        key, given = str(given), read_tensors(user_path(given), _ARRAYS)
     if not isinstance(given, Mapping):
         raise InputError(f"{key} must be a file or a mapping with features and labels, got {type(given).__name__}")
     if not {"features", "labels"} <= given.keys():
