@@ -10,7 +10,7 @@ lazy from hydra.errors import InstantiationException
 lazy from hydra.utils import instantiate
 
 from otce.errors import InputError
-from otce.schema.components import TARGET, components_in
+from otce.schema.components import SCHEDULE_KEYS, TARGET, components_in
 from otce.store.code import Code, code_of
 from otce.store.reads import watching
 
@@ -73,8 +73,9 @@ def component_code(*settings: Any) -> Code:
     targets = []
     for component in components_in(settings):
         targets.append(target := imported(component[TARGET]))
+        names = [name for name in component if not name.startswith("_") and name not in SCHEDULE_KEYS]
         try:
-            inspect.signature(target).bind_partial(**{name: 0 for name in component if not name.startswith("_")})
+            inspect.signature(target).bind_partial(**dict.fromkeys(names))
         except TypeError as error:
             raise InputError(f"{component[TARGET]} {error}") from None
     return code_of(*targets, name="a component")

@@ -7,6 +7,8 @@ from typing import Any
 from otce.schema.checks import require
 
 TARGET = "_target_"
+# Keys of a schedule's mapping that are for Lightning, and not for the scheduler.
+SCHEDULE_KEYS = ("interval", "frequency", "monitor")
 
 
 def as_component(value: Any) -> Any:

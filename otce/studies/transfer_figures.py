@@ -43,7 +43,7 @@ def draw_training(training: dict[str, Any]) -> Figure:
         (f"{phase.capitalize()}: {title}", curve, key)
         for phase, curve in training["curves"].items()
         for key, title in (("loss", "loss"), ("entropy", "H(Yt|Ys) in nats"))
-        if key in curve[0] and (phase, key) != ("stage", "loss")
+        if all(key in point for point in curve) and (phase, key) != ("stage", "loss")
     ]
     panels += [("Validation accuracy", training["checks"], "accuracy")] if training["checks"] else []
     figure = Figure(figsize=(3.2 * len(panels), 2.7), layout="constrained")

@@ -37,6 +37,18 @@ def merit(point: Point) -> tuple[float, float]:
     return point.get("val_accuracy", 0), -point.get("val_loss", 0)
 
 
+class StopAtStep(Callback):
+    """Stands in for `max_steps`, with which Lightning skips the last validation, and an epoch when it resumes."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        """Ends the fit with this step."""
+        if trainer.global_step >= self.steps:
+            trainer.should_stop = True
+
+
 class History(Callback):
     """Keeps each epoch's logged values for the report, shows progress, and stops a fit that has diverged."""
 
@@ -59,11 +71,9 @@ class History(Callback):
             self.bar = progress(self.name, self.steps - trainer.global_step, "step")
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        """Lightning validates a last, shorter epoch only if it has been asked to stop."""
+        """Moves the bar."""
         if self.bar is not None:
             self.bar.update()
-        if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Adds a point to the curve."""
@@ -131,9 +141,17 @@ class SeedEachEpoch(Callback):
 class ResumeCheckpoint(ModelCheckpoint):
     """Lightning's checkpoint of the latest epoch, written at most every 30 s, so that a short fit writes none."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, history: History) -> None:
         super().__init__(folder, save_on_train_epoch_end=True)
-        self.folder, self.saved_at = folder, time.time()
+        self.folder, self.history, self.saved_at = folder, history, time.time()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Lightning steps a plateau scheduler only after the checkpoint is written, so that step is made up for."""
+        super().on_train_start(trainer, module)
+        for config in trainer.lr_scheduler_configs if self.history.curve else ():
+            is_due = config.interval == "epoch" and trainer.current_epoch % config.frequency == 0
+            if config.reduce_on_plateau and is_due and config.monitor in self.history.curve[-1]:
+                config.scheduler.step(self.history.curve[-1][config.monitor])  # type: ignore[arg-type]
 
     def latest(self) -> Path | None:
         """The newest checkpoint that is whole, and that loads without running pickled code."""

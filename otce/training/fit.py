@@ -28,7 +28,15 @@ from otce.store.cache import Cache
 from otce.store.files import read_json
 from otce.store.keys import digest
 from otce.store.stage import Stage
-from otce.training.callbacks import History, KeepBestWeights, KeepSignalHandler, Point, ResumeCheckpoint, SeedEachEpoch
+from otce.training.callbacks import (
+    History,
+    KeepBestWeights,
+    KeepSignalHandler,
+    Point,
+    ResumeCheckpoint,
+    SeedEachEpoch,
+    StopAtStep,
+)
 from otce.training.data_modules import StepDataModule
 from otce.training.logs import Logs
 from otce.training.ranks import SameCode, SendBack, SharedBatchNorm, spawning
@@ -99,7 +107,7 @@ class Fitter:
         callbacks += [history, best]
         start = None
         if self.checkpoints:
-            callbacks.append(checkpoint := ResumeCheckpoint(self.checkpoints / digest(name)))
+            callbacks.append(checkpoint := ResumeCheckpoint(self.checkpoints / digest(name), history))
             start = checkpoint.latest()
         with _quiet_lightning(), closing(history), seeded(data.seed, self.config), ExitStack() as stack:
             if not alone:
@@ -141,9 +149,11 @@ class Fitter:
             {key: one for key, one in (self.config.arguments | phase.trainer).items() if key != "callbacks"}
         )
         device, devices, ours = find_device(self.config).type, self.config.devices, dict[str, Any]()
-        if "max_epochs" not in given:
-            ours["max_epochs"] = -1 if "max_steps" in given else math.ceil(data.steps / data.epoch_length)
-            ours["max_steps"] = data.steps
+        # The user's length, in either unit, replaces the phase's.
+        ours["max_epochs"] = -1 if "max_steps" in given else math.ceil(data.steps / data.epoch_length)
+        steps = given.pop("max_steps", -1 if "max_epochs" in given else data.steps)
+        if steps >= 0:
+            callbacks = [*callbacks, StopAtStep(steps)]
         # The sanity check is the validation of the first weights.
         ours["num_sanity_val_steps"] = -1 if data.validates else 0
         ours["default_root_dir"] = self.logs.folder if self.logs else None

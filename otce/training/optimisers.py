@@ -10,11 +10,11 @@ from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 
 from otce.components import build, parameters_of
 from otce.errors import InputError
+from otce.schema.components import SCHEDULE_KEYS
 from otce.schema.phase import PhaseConfig
+from otce.training.callbacks import StopAtStep
 
 _WARM_UP = 0.1
-# Keys of a schedule's mapping that are for Lightning, and not for the scheduler.
-_LIGHTNING_KEYS = ("interval", "frequency", "monitor")
 
 
 def optimisation(groups: list[dict[str, Any]], phase: PhaseConfig, trainer: Trainer) -> Any:
@@ -37,9 +37,10 @@ def optimisation(groups: list[dict[str, Any]], phase: PhaseConfig, trainer: Trai
 
 def total_steps(trainer: Trainer) -> int:
     """The optimiser steps that the fit will take, unless it stops early."""
-    if not 0 <= (steps := trainer.estimated_stepping_batches) < math.inf:
+    limits = [one.steps for one in getattr(trainer, "callbacks", ()) if isinstance(one, StopAtStep)]
+    if not (known := [steps for steps in (*limits, trainer.estimated_stepping_batches) if 0 <= steps < math.inf]):
         raise InputError("a schedule needs to know the fit's length: set trainer.max_epochs or trainer.max_steps")
-    return max(1, int(steps))
+    return max(1, int(min(known)))
 
 
 def _cosine(step: int, steps: int) -> float:
@@ -49,10 +50,10 @@ def _cosine(step: int, steps: int) -> float:
 
 def _users_schedule(schedule: dict[str, Any], optimizer: torch.optim.Optimizer, trainer: Trainer) -> dict[str, Any]:
     """It steps once an epoch, as in Lightning, but one that takes `total_steps` gets them and steps each batch."""
-    component = {key: value for key, value in schedule.items() if key not in _LIGHTNING_KEYS}
+    component = {key: value for key, value in schedule.items() if key not in SCHEDULE_KEYS}
     by_step = {"total_steps": total_steps(trainer)} if "total_steps" in parameters_of(component) else {}
     scheduler = build(component, optimizer, **by_step)
     config = {"scheduler": scheduler, "interval": "step" if by_step or "total_steps" in schedule else "epoch"}
     if isinstance(scheduler, ReduceLROnPlateau):
         config["monitor"] = "val_loss"
-    return config | {key: schedule[key] for key in _LIGHTNING_KEYS if key in schedule}
+    return config | {key: schedule[key] for key in SCHEDULE_KEYS if key in schedule}

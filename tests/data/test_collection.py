@@ -78,7 +78,7 @@ def test_all_faults_are_named_at_once(root, cache):
     path = write_list(root, "path,label", lambda *_: "")
     path.write_text(path.read_text() + "\nclass_0/gone.png,c0\n./class_0/1.png,c2\n")
     (root / "images/class_2/5.png").write_bytes((root / "images/class_2/5.png").read_bytes()[:200])
-    with pytest.raises(InputError, match=r"(?s)1.png is listed under both c0 and c2.*gone.png.*5.png"):
+    with pytest.raises(InputError, match=r"(?s)1.png is listed under both c0 and c2.*5.png.*gone.png"):
         read_images(path, "target", cache)
 
 

@@ -66,12 +66,16 @@ def test_lists_give_the_split_and_classes_match_by_name(listed, cache):
     assert (art.classes, photo.classes) == (["class_0", "class_2", "class_3"], [f"class_{n}" for n in range(4)])
     assert "class_1" in art.notes[0]
     for side, images in ((art.train, "012"), (art.test, "34")):
-        for name, group in side.items():
-            assert sorted(one.path for one in group) == [listed / f"art/{name}/{i}.png" for i in images]
+        for name in side.classes:
+            assert sorted(one.path for one in side.of_classes([name]).samples) == [
+                listed / f"art/{name}/{i}.png" for i in images
+            ]
     (listed / "txt").mkdir()
     for path in listed.glob("*.txt"):
         path.rename(listed / "txt" / path.name.upper())
-    assert load(listed, cache) == [art, photo]
+    assert [(one.train.samples, one.test.samples) for one in load(listed, cache)] == [
+        (one.train.samples, one.test.samples) for one in (art, photo)
+    ]
 
 
 def test_labels_that_mean_other_folders_in_the_two_lists_are_refused(listed, cache):

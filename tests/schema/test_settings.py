@@ -79,7 +79,7 @@ def test_one_job_of_a_sweep_that_reads_a_setting_is_enough():
     ("command", "typed_key", "hint"),
     [
         ("train", "trainer.gradient_clip", "trainer.gradient_clip_val"),
-        ("train", "trainer.colour", None),
+        ("train", "trainer.fanciness", None),
         ("train", "model.dropout", None),
         ("train", "trainer.device", "trainer.devices"),
         ("train", "trainer.epsilon", "solver.epsilon"),

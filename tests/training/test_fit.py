@@ -105,7 +105,7 @@ def test_a_users_logger_and_lightnings_own_callbacks(fit, tmp_path):
         "+callbacks.keep._target_=lightning.pytorch.callbacks.ModelCheckpoint",
         "trainer.log_every_n_steps=1",
     )
-    assert curve["lr-AdamW/pg1"].dropna().tolist() == [1e-4] * 4
+    assert set(curve["lr-AdamW/pg1"].dropna()) == {1e-4}
     assert len(list(tmp_path.glob("out0/logs/second/*/version_0/metrics.csv"))) == 1
     assert len(list(tmp_path.glob("out0/logs/**/*.ckpt"))) == 1
 

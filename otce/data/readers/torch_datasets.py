@@ -77,7 +77,7 @@ def _of_data_module(module: Any) -> dict[str, Any]:
     for split, stage, hook in ((TRAIN, "fit", "train"), (VALIDATION, "", "val"), (TEST, "test", "test")):
         loader = getattr(module, f"{hook}_dataloader")
         # Lightning's own hook only raises.
-        if loader.__module__.partition(".")[0] in ("lightning", "pytorch_lightning"):
+        if getattr(loader, "__qualname__", "").startswith("DataHooks."):
             continue
         if stage:
             module.setup(stage)

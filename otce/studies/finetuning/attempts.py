@@ -95,8 +95,10 @@ class Attempts:
             self._require_same_logits(best.transfer, folder / MODEL)
         if best.staged:
             (folder / STAGED).write_bytes(best.staged)
+        # A user's module need not log a loss.
+        curves = {phase: [one for one in fit.curve if "loss" in one] for phase, fit in best.transfer.fits.items()}
         record = {
-            "curves": {phase: fit.curve for phase, fit in best.transfer.fits.items() if fit.curve},
+            "curves": {phase: curve for phase, curve in curves.items() if curve},
             "checks": [_reported(check) for check in best.checks if "val_accuracy" in check],
             "selected": _reported(best.selected) if "val_accuracy" in best.selected else None,
             "attempts": [
