@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from otce.data.readers.lists import parse_list
-from support.commands import TINY, first_job
+from support.commands import TINY, first_job, python
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
@@ -67,7 +67,15 @@ def test_every_command_has_valid_settings(page):
 
 
 def test_no_page_has_examples_that_are_not_run():
-    run = {"README.md", "docs/library.md", "docs/study.md", "docs/ranking.md", "docs/finetuning.md"}
+    run = {
+        "README.md",
+        "docs/library.md",
+        "docs/study.md",
+        "docs/ranking.md",
+        "docs/finetuning.md",
+        "docs/tutorial.md",
+        "docs/extending.md",
+    }
     assert {page for page in PAGES if blocks(page, "python")} == run
 
 
@@ -91,6 +99,54 @@ def test_a_finetuned_model_predicts(study):
     found = run_python(*blocks("docs/finetuning.md", "python"))
     assert len(found["classes"]) == 2
     assert set(found["classes"]) <= set(found["model"].classes)
+
+
+def test_a_fit_with_a_plain_trainer(study):
+    assert 0 < run_python(*blocks("docs/extending.md", "python"))["accuracy"] <= 1
+
+
+def test_the_tutorial(tmp_path):
+    """In order, each command on fewer images and steps. The sweep runs as a user starts it."""
+    (tmp_path / "research.py").write_text("\n".join(blocks("docs/tutorial.md", "python")))
+    smaller = {
+        "train.py": [
+            "data.rendered_images_per_class=4",
+            "data.domains=[ink,print]",
+            "pretrain.epochs=1",
+            "head.epochs=5",
+        ],
+        "finetune.py": ["pretrain.epochs=1", "episodes.count=2", "recipes.finetune.finetune.steps=5"],
+        "evaluate.py": [],
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        patch.syspath_prepend(tmp_path)
+        patch.setenv("OTCE_CACHE_DIR", str(tmp_path / "cache"))
+        for script, *words in commands("docs/tutorial.md"):
+            changes = smaller[script][: 3 if "ground_truth=bias" in words else 4]
+            if "-m" in words:
+                done = python(ROOT / script, *words, *changes, cwd=tmp_path)
+                assert done.returncode == 0, done.stderr
+            else:
+                config, job = first_job(script, *words, *changes)
+                job(config)
+    del sys.modules["research"]
+    score, truth, data = (
+        pd.read_csv(tmp_path / f"outputs/{name}/transfers.csv") for name in ("score", "truth", "data")
+    )
+    assert score["spread"].between(0, 2).all()
+    assert (set(truth["setting"]), set(data["target"])) == ({"standard_bias"}, {"ink", "gratings"})
+    assert "Over its control" in (tmp_path / "outputs/method/report.html").read_text()
+    assert (tmp_path / "outputs/sweep/merged/figures/sweep_solver.epsilon.png").exists()
+
+
+def test_no_test_imports_another():
+    modules = [
+        path
+        for path in ROOT.glob("tests/**/*.py")
+        if re.search(r"^\s*(from|import) test_", path.read_text(), re.MULTILINE)
+    ]
+    assert not modules
 
 
 def test_the_targets_csv(tmp_path):

@@ -28,7 +28,14 @@ INERT = (
         f"otce.store.{name}"
         for name in ("cache", "code", "files", "identity", "ledger", "output", "reads", "records", "sharing", "stage")
     ),
-    *("otce.schema.checks", "otce.errors", "otce.progress", "otce.studies.timing", "otce.training.logs"),
+    *(
+        "otce.schema.checks",
+        "otce.schema.roles",
+        "otce.errors",
+        "otce.progress",
+        "otce.studies.timing",
+        "otce.training.logs",
+    ),
 )
 # What a user's code gets through these cannot be seen in the code.
 _UNSEEN = (eval, exec, globals, input, __import__, import_module, os.environ, os.getenv, sys.modules)

@@ -38,16 +38,16 @@ class Pretrainer:
     ) -> tuple[Model, Path]:
         """The source of these images, and its folder in the cache."""
         stage = fitter.stage(cache, "sources", config, Pretrainer.source, self.code)
-        inputs = [images.key, images.classes, self.key, config, seed, fitter.key]
 
-        def save(folder: Path) -> None:
-            with fitter.resuming(stage, inputs) as resuming:
-                model = pretrain(self.start, images, config, seed, resuming, name)
-                settings = without_paths({"backbone": asdict(self.backbone), "pretrain": asdict(config)})
-                model.provenance = {"domain": name, "images": len(images), "seed": seed, **settings}
-                model.save(folder)
+        def save(fitter: Fitter, folder: Path) -> None:
+            model = pretrain(self.start, images, config, seed, fitter, name)
+            settings = without_paths({"backbone": asdict(self.backbone), "pretrain": asdict(config)})
+            model.provenance = {"domain": name, "images": len(images), "seed": seed, **settings}
+            model.save(folder)
 
-        folder = stage.folder(inputs, save, f"the source {name}").path
+        folder = fitter.cached(
+            stage, [images.key, images.classes, self.key, config, seed], save, f"the source {name}"
+        ).path
         return load_source(folder, self.start.architecture), folder
 
 

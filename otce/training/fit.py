@@ -4,7 +4,7 @@ import logging
 import math
 import signal
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from otce.schema.trainer import COSMETIC_ARGUMENTS, TrainerConfig
 from otce.store.cache import Cache
 from otce.store.files import read_json
 from otce.store.keys import digest
-from otce.store.stage import Stage
+from otce.store.stage import Entry, Stage
 from otce.training.callbacks import (
     History,
     KeepBestWeights,
@@ -83,6 +83,16 @@ class Fitter:
         """A fitter whose fits go on where a stopped attempt at this cache entry left them."""
         with stage.checkpoints(inputs) as folder:
             yield replace(self, checkpoints=folder)
+
+    def cached(self, stage: Stage, inputs: Any, save: Callable[[Fitter, Path], None], name: str) -> Entry:
+        """The cache's folder for these inputs. If it is missing, `save` trains with a `resuming` fitter and fills it."""
+        inputs = [inputs, self.key]
+
+        def fill(folder: Path) -> None:
+            with self.resuming(stage, inputs) as fitter:
+                save(fitter, folder)
+
+        return stage.folder(inputs, fill, name)
 
     def for_small_fits(self, logged: bool) -> Fitter:
         """On one device, as starting ranks would take longer than the fit. Only the first of hundreds is `logged`."""

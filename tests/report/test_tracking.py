@@ -150,7 +150,7 @@ def test_a_sweep_gives_a_run_for_each_job_with_all_that_the_dashboard_shows(tmp_
         identifiers.add(run.run_id)
         assert (run.run_group, run.project, records["exit"][0].exit_code) == ("mine", "otce", 0)
         assert config["source_domain"] == table["source"][0]
-        assert config["data"]["root"] is None
+        assert config["data"].get("root") is None
         summary = values(item for record in records["summary"] for item in record.update)
         judged = table[~table["auxiliary"]]
         assert summary["pearson/leep"] == pytest.approx(judged["leep"].corr(judged["accuracy"]))

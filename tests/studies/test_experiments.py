@@ -171,7 +171,7 @@ def test_the_segmentation_experiment_runs_and_then_trains_nothing(tmp_path, spy)
     assert rows["accuracy"].mean() > 0.6
     pooled = {(one["truth"], one["metric"]): one["pearson"] for one in summary["correlations"] if not one["target"]}
     assert pooled["mean_iou", "f_otce"] == pytest.approx(rows["mean_iou"].corr(-rows["task_difference"]))
-    spy.forbid(segmentation._trained)
+    spy.forbid(segmentation._save_trained)
     pd.testing.assert_frame_equal(pd.read_csv(train(config) / "transfers.csv"), rows)
 
 

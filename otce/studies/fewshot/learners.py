@@ -31,14 +31,13 @@ def cached_learner(
     with seeded(seed, fitter.config):
         learner = LEARNERS[name](source, config, episodes.config.ways)
     settings = [name, config.phase, config.maml if name == "maml" else None, source.preprocessing]
-    inputs = [source.key(), episodes.images.key, settings, augment, replace(episodes.config, count=1), seed, fitter.key]
+    inputs = [source.key(), episodes.images.key, settings, augment, replace(episodes.config, count=1), seed]
     stage = fitter.stage(cache, "sources", None, cached_learner, source.code())
 
-    def save(folder: Path) -> None:
-        with fitter.resuming(stage, inputs) as resuming:
-            resuming.fit(learner, EpisodeDataModule(episodes, config, augment, seed), config.phase, f"train {name}")
-            (folder / WEIGHTS).write_bytes(serialised(learner.state_dict()))
+    def save(fitter: Fitter, folder: Path) -> None:
+        fitter.fit(learner, EpisodeDataModule(episodes, config, augment, seed), config.phase, f"train {name}")
+        (folder / WEIGHTS).write_bytes(serialised(learner.state_dict()))
 
-    entry = stage.folder(inputs, save, f"the meta-learner {name}")
+    entry = fitter.cached(stage, inputs, save, f"the meta-learner {name}")
     learner.load_state_dict(load_file(entry.path / WEIGHTS))
     return learner.eval().to(find_device(fitter.config)), digest(entry.checksums[WEIGHTS], settings)

@@ -132,14 +132,8 @@ class Finetuning(Workflow[FinetuneConfig]):
             config.solver,
             config.seed,
         )
-        stage = fitter.stage(self.cache, "finetuning", self.recipes, Attempts, Fitter.resuming, self.source.code())
-        inputs = [self.inputs, fitter.key]
-
-        def save(folder: Path) -> None:
-            with fitter.resuming(stage, inputs) as resuming:
-                attempts.save(resuming, folder)
-
-        folder = stage.folder(inputs, save, "the finetuned model").path
+        stage = fitter.stage(self.cache, "finetuning", self.recipes, Attempts, self.source.code())
+        folder = fitter.cached(stage, self.inputs, attempts.save, "the finetuned model").path
         model, training = load_source(folder / MODEL, self.source.architecture), read_json(folder / RECORD)
         with torch.no_grad():
             confidence, predicted = model.head(embed(model, target.test, config.trainer, "test")).softmax(1).max(1)

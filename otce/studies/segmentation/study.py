@@ -4,6 +4,7 @@ import logging
 import math
 import statistics
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from safetensors.torch import load_file
 
 from otce.data.readers.names import chosen
-from otce.data.readers.sequences import VideoSequence, load_sequences
+from otce.data.readers.sequences import Frames, VideoSequence, load_sequences
 from otce.metrics.fitted import OTCE
 from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
 from otce.metrics.plugin import jc_otce
@@ -20,7 +21,7 @@ from otce.models.runtime import seeded
 from otce.models.segmenter import Segmenter
 from otce.models.weights import serialised
 from otce.schema.checks import require
-from otce.schema.segmentation import SegmentationConfig
+from otce.schema.phase import PhaseConfig
 from otce.schema.study import StudyConfig
 from otce.store.keys import derive_seed
 from otce.studies.measurements import Part
@@ -88,33 +89,26 @@ class SegmentationStudy(Workflow[StudyConfig]):
 
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:
         """The sequence's source of this width, which is trained unless it is cached, and a digest of its weights."""
-        phase, seed = self.settings.phase, derive_seed(self.config.seed, "segmenter", source.name, width)
-        name, inputs = (
-            f"{source.name} width {width}",
-            [source.train.key, width, self.settings.classes, phase, seed, fitter.key],
+        seed, name = derive_seed(self.config.seed, "segmenter", source.name, width), f"{source.name} width {width}"
+        settings = width, self.settings.classes, self.settings.phase, seed
+        stage, save = (
+            fitter.stage(self.cache, "sources", None, _save_trained),
+            partial(_save_trained, source.train, *settings, name),
         )
-        stage = fitter.stage(self.cache, "sources", None, _trained, serialised)
-
-        def save(folder: Path) -> None:
-            with fitter.resuming(stage, inputs) as resuming:
-                model = _trained(source, width, self.settings, seed, resuming, name)
-                (folder / WEIGHTS).write_bytes(serialised(model.state_dict()))
-
         with self.stopwatch.stage("pretraining"):
-            entry = stage.folder(inputs, save, f"the source {name}")
+            entry = fitter.cached(stage, [source.train.key, *settings], save, f"the source {name}")
         model = Segmenter(width, self.settings.classes)
         model.load_state_dict(load_file(entry.path / WEIGHTS))
         return model, entry.checksums[WEIGHTS]
 
 
-def _trained(
-    source: VideoSequence, width: int, config: SegmentationConfig, seed: int, fitter: Fitter, name: str
-) -> Segmenter:
+def _save_trained(
+    frames: Frames, width: int, classes: int, phase: PhaseConfig, seed: int, name: str, fitter: Fitter, folder: Path
+) -> None:
     with seeded(seed, fitter.config):
-        model = Segmenter(width, config.classes)
-    data = FrameDataModule(source.train, config.phase, seed)
-    fitter.fit(SegmenterModule(model, config.phase), data, config.phase, f"pretrain {name}")
-    return model
+        model = Segmenter(width, classes)
+    fitter.fit(SegmenterModule(model, phase), FrameDataModule(frames, phase, seed), phase, f"pretrain {name}")
+    (folder / WEIGHTS).write_bytes(serialised(model.state_dict()))
 
 
 def analyse_segmentation(config: StudyConfig, part: Part) -> SegmentationResult:
