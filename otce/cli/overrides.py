@@ -96,7 +96,7 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
         if override and override[2].split(".")[0] != "hydra":
             _, key, value = override.groups()
             if key == "experiment" and key in groups:
-                _require_own_experiments(value.split(","), conf, command)
+                _require_experiments_of(value.split(","), conf, command)
             if key in groups:
                 argument = f"{key}={value}"
             elif key in users_groups and key not in schema_keys:
@@ -152,7 +152,7 @@ def _groups(conf: Path, command: str) -> list[str]:
     return [name for entry in _defaults(conf / f"{command}.yaml") if isinstance(entry, dict) for name in entry]
 
 
-def _require_own_experiments(names: Sequence[str], conf: Path, command: str) -> None:
+def _require_experiments_of(names: Sequence[str], conf: Path, command: str) -> None:
     """The commands share one folder of experiments, and Hydra's error for a wrong one does not say so."""
     for name in names:
         path = conf / "experiment" / f"{name}.yaml"

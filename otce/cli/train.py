@@ -8,7 +8,7 @@ from otce.cli.launch import launch
 from otce.cli.overrides import with_experiment
 from otce.schema.study import StudyConfig
 lazy from otce.studies.correlation.study import CorrelationStudy
-lazy from otce.studies.pretraining.report import EXPORTS, export_own_source
+lazy from otce.studies.pretraining.report import EXPORTS, export_source
 lazy from otce.studies.pretraining.study import Pretraining
 lazy from otce.studies.segmentation.study import SegmentationStudy
 lazy from otce.sweeps.exports import KINDS, export_part, printed_tables
@@ -36,7 +36,7 @@ def _one_source(config: StudyConfig) -> Path:
     with running(config, study.identity, EXPORTS, study) as job:
         result = study.run(job.fitter(config))
         with job.writing() as folder:
-            saved = export_own_source(result, folder)
+            saved = export_source(result, folder)
         tested = (
             ""
             if result.test_accuracy is None

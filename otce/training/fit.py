@@ -85,7 +85,7 @@ class Fitter:
             yield replace(self, checkpoints=folder)
 
     def cached(self, stage: Stage, inputs: Any, save: Callable[[Fitter, Path], None], name: str) -> Entry:
-        """The cache's folder for these inputs. If it is missing, `save` trains with a `resuming` fitter and fills it."""
+        """The cached folder for these inputs. If it is missing, `save` fills it with a `resuming` fitter."""
         inputs = [inputs, self.key]
 
         def fill(folder: Path) -> None:

@@ -49,7 +49,7 @@ def test_the_stage_minimises_the_entropy_that_pot_gives_over_its_pairs(relative)
     recipe = RecipeConfig(StageConfig(steps=3, pairs=2), NewHeadConfig("class_means"), transport=transport)
     module = OTCEStageModule(source, recipe)
     module.trainer, logged = Mock(global_step=1, estimated_stepping_batches=3, world_size=1, callbacks=[]), {}
-    module.log = lambda name, value, **_: logged.update({name: value})
+    module.log = lambda name, value, **_: logged.update({name: value.compute()})
     rng = np.random.default_rng(0)
     zs, zt, ys, yt = rng.normal(size=(40, 3)) / 2, rng.normal(size=(16, 3)), np.arange(40) % 4, np.arange(16) % 3
     entropy = module.entropy(*map(torch.tensor, (zs, ys, zt, yt)), pairs=2)

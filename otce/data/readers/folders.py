@@ -39,11 +39,11 @@ def _images_under(folder: Path) -> list[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    found = []
+    paths = []
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [name for name in folders if _may_hold_data(Path(parent, name))]
-        found += [Path(parent, name) for name in names if not _is_litter(name)]
-    return sorted(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
+        paths += [Path(parent, name) for name in names if not _is_litter(name)]
+    return sorted(path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -124,7 +124,7 @@ def _numbered_unlike(train: dict[str, set[str]], test: dict[str, set[str]]) -> l
     """The numbers that stand for other folders in the two lists. Folders named for the split say nothing."""
     if set().union(*train.values()).isdisjoint(set().union(*test.values())):
         return []
-    return [label for label, own in train.items() if label.isdigit() and own.isdisjoint(test.get(label, own))]
+    return [label for label, names in train.items() if label.isdigit() and names.isdisjoint(test.get(label, names))]
 
 
 def _read_listed(folder: Path, lists: dict[str, Path]) -> DomainFiles:
@@ -136,7 +136,7 @@ def _read_listed(folder: Path, lists: dict[str, Path]) -> DomainFiles:
         )
     parts = [read_list(lists[part], folder.parent) for part in SPLIT_LISTS]
     folders = [{label: {path.parent.name for path in paths} for label, paths in part.items()} for part in parts]
-    if all(len(set().union(*own.values())) == sum(map(len, own.values())) == len(own) for own in folders):
+    if all(len(set().union(*part.values())) == sum(map(len, part.values())) == len(part) for part in folders):
         parts = [{paths[0].parent.name: paths for paths in part.values()} for part in parts]
     elif unlike := _numbered_unlike(*folders):
         raise InputError(
@@ -153,14 +153,14 @@ def find_domains(root: Path, wanted: list[str] | None) -> dict[str, DomainFiles]
     folders = {folder.name: folder for folder in _subfolders(root)}
     if wanted is not None:
         matches = {name: match(name, folders) for name in wanted}
-        missing = [name for name, found in matches.items() if found is None]
+        missing = [name for name, folder in matches.items() if folder is None]
         if missing:
             raise InputError(
                 f"data.root {root} lacks the domains {', '.join(missing)}; it holds {', '.join(folders) or 'no folder'}"
             )
         if len(set(matches.values())) < len(matches):
             raise InputError(f"data.domains names one folder twice: {', '.join(wanted)}")
-        folders = {name: folders[found] for name, found in matches.items() if found}
+        folders = {name: folders[folder] for name, folder in matches.items() if folder}
     domains = {
         name: _read_listed(folder, lists) if (lists := split_lists(root, folder.name)) else read_domain(folder)
         for name, folder in folders.items()

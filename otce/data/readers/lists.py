@@ -92,12 +92,14 @@ def _lines(lines: list[str]) -> tuple[list[Line], list[str]]:
         for separator in f"{_SEPARATORS} ":
             header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
             words = [re.sub(r"[\s_-]", "", cell).casefold() for cell in header]
-            found = {key: [at for at, word in enumerate(words) if word in names] for key, names in _COLUMNS.items()}
+            columns = {key: [at for at, word in enumerate(words) if word in names] for key, names in _COLUMNS.items()}
             # With only a path and a label between spaces, the path may hold spaces too.
-            if found["name"] and found["label"] and (separator != " " or found["split"] or found["group"]):
-                if twice := [" and ".join(header[at] for at in own) for own in found.values() if len(own) > 1]:
+            if columns["name"] and columns["label"] and (separator != " " or columns["split"] or columns["group"]):
+                if twice := [" and ".join(header[at] for at in cells) for cells in columns.values() if len(cells) > 1]:
                     raise csv.Error(f"its columns {twice[0]} mean the same: remove or rename one")
-                return _under_header(lines, start, separator, {key: own[0] for key, own in found.items() if own})
+                return _under_header(
+                    lines, start, separator, {key: cells[0] for key, cells in columns.items() if cells}
+                )
         if _NAMES_IMAGE.search(line):
             pairs = list(_pairs(lines, start))
             endings = {plain(one.label.partition(" ")[2].rpartition(" ")[2]) for one in pairs}
@@ -124,15 +126,15 @@ def _under_header(
         if len(splits) > 1:
             raise csv.Error(f"{' and '.join(header[at] for at in splits)} both hold splits: name the one to use split")
         columns, others = columns | {"split": splits[0]}, [at for at in others if at != splits[0]]
-    found = [
+    parsed = [
         Line(number) if any(row[len(header) :]) else Line(number, **{key: row[at] for key, at in columns.items()})
         for number, row in rows.items()
     ]
-    return found, [header[at].strip() for at in others]
+    return parsed, [header[at].strip() for at in others]
 
 
 def _pairs(lines: list[str], start: int) -> Iterator[Line]:
     for number, line in enumerate(lines[start:], start + 1):
         if line.strip(f' "{_SEPARATORS}'):
-            found = _PAIR.fullmatch(line.strip())
-            yield Line(number, found[1], found[2].strip()) if found else Line(number)
+            pair = _PAIR.fullmatch(line.strip())
+            yield Line(number, pair[1], pair[2].strip()) if pair else Line(number)

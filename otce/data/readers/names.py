@@ -28,6 +28,6 @@ def chosen(setting: str, name: str | None, known: list[str]) -> list[str]:
     """The one name that a setting picks, or all of them if it is unset."""
     if name is None:
         return known
-    if (found := match(name, known)) is None:
+    if (matched := match(name, known)) is None:
         raise InputError(f"{setting} {name!r} is not one of {', '.join(known)}")
-    return [found]
+    return [matched]

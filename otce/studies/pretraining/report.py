@@ -5,12 +5,12 @@ from pathlib import Path
 from otce.report.page import write_page
 from otce.store.files import copy_folder
 from otce.store.output import SUMMARY, write_summary
-from otce.studies.pretraining.study import OwnSourceResult
+from otce.studies.pretraining.study import PretrainingResult
 
 EXPORTS = ("sources", SUMMARY, "report.html")
 
 
-def export_own_source(result: OwnSourceResult, folder: Path) -> Path:
+def export_source(result: PretrainingResult, folder: Path) -> Path:
     """Writes the source, the summary and the page, and returns the saved source's folder."""
     saved = folder / "sources" / result.name
     copy_folder(result.folder, saved)

@@ -18,7 +18,7 @@ from otce.training.fit import Fitter
 
 
 @dataclass(frozen=True)
-class OwnSourceResult:
+class PretrainingResult:
     """A pretrained source: where it is cached, what it learnt, and how well."""
 
     config: StudyConfig
@@ -55,11 +55,11 @@ class Pretraining(Workflow[StudyConfig]):
             [name, classes, self.domain.train.key, self.domain.test.key, self.pretrainer.key], self.pretrainer.code
         )
 
-    def run(self, fitter: Fitter) -> OwnSourceResult:
+    def run(self, fitter: Fitter) -> PretrainingResult:
         """Trains the source, unless it is cached, and tests it."""
         config, (name, train, test) = self.config, (self.domain.name, self.domain.train, self.domain.test)
         seed = derive_seed(config.seed, "pretrain", plain(name))
         model, folder = self.pretrainer.source(name, train, config.pretrain.with_crops(), seed, self.cache, fitter)
         accuracy = head_accuracy(FeatureCache(model, self.cache, config.trainer), test, name) if test else None
         notes = [*self.domain.notes, *self.cache.ledger.kept]
-        return OwnSourceResult(config, name, folder, train.classes, len(train), len(test), accuracy, notes)
+        return PretrainingResult(config, name, folder, train.classes, len(train), len(test), accuracy, notes)

@@ -8,7 +8,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
-from torchmetrics import MetricCollection
+from torchmetrics import MeanMetric, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy
 
 from otce.components import build, with_arguments
@@ -29,6 +29,7 @@ class ClassifierModule(LightningModule):
         self.model, self.phase, self.head_learning_rate = model, phase, head_learning_rate or phase.learning_rate
         self.loss = self.configure_loss()
         self.loss_arguments = set(inspect.signature(getattr(self.loss, "forward", self.loss)).parameters)
+        self.epoch_metrics = nn.ModuleDict({"loss": MeanMetric(nan_strategy="disable")})
         self.val_metrics = self.configure_metrics()
         self.train()
 
@@ -84,7 +85,7 @@ class ClassifierModule(LightningModule):
         """The loss of one batch."""
         images, labels = batch
         loss = self.classification_loss(self.model.backbone(images), labels)
-        self.log_epoch_mean("loss", loss)
+        self.accumulate("loss", loss)
         return loss
 
     def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
@@ -95,6 +96,11 @@ class ClassifierModule(LightningModule):
         self.log("val_loss", cross_entropy(logits, labels), batch_size=len(labels), sync_dist=True)
         self.log_dict(self.val_metrics)
 
-    def log_epoch_mean(self, name: str, value: Tensor) -> None:
-        """Logs the mean of a training step's value over the epoch and the devices."""
-        self.log(name, value, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+    def accumulate(self, name: str, value: Tensor) -> None:
+        """Adds a training step's value to the one of `epoch_metrics` that is logged under this name."""
+        metric: Any = self.epoch_metrics[name]
+        # Lightning computes and resets it when the epoch ends. Logging at each step would slow a small net.
+        is_first = not metric.update_called
+        metric.update(value.detach())
+        if is_first:
+            self.log(name, metric, on_step=False, on_epoch=True, batch_size=1)

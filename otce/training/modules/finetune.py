@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torchmetrics import MaxMetric, MeanMetric
 
 from otce.errors import InputError
 from otce.metrics.loss import OTCELoss
@@ -40,6 +41,9 @@ class FinetuneModule(ClassifierModule):
         recipe = recipe or RecipeConfig()
         super().__init__(model, recipe.finetune, recipe.head.learning_rate)
         self.recipe, self.solver = recipe, solver or SolverConfig()
+        self.epoch_metrics.update(
+            {"entropy": MeanMetric(nan_strategy="disable"), "marginal_error": MaxMetric("disable")}
+        )
         self.needs_source = recipe.entropy_weight > 0 or bool(
             self.loss_arguments & {"source_features", "source_labels"}
         )
@@ -53,7 +57,7 @@ class FinetuneModule(ClassifierModule):
         loss = self.classification_loss(features, labels, source_features=source_features, source_labels=source_labels)
         if self.recipe.entropy_weight:
             loss = loss + self.recipe.entropy_weight * self.entropy(source_features, source_labels, features, labels)
-        self.log_epoch_mean("loss", loss)
+        self.accumulate("loss", loss)
         return loss
 
     def paired_features(self, images: Tensor, source_inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,10 +86,8 @@ class FinetuneModule(ClassifierModule):
                 f"training diverged at step {self.global_step}: lower the learning rate ({error})"
             ) from None
         if self.training:
-            self.log_epoch_mean("entropy", details.entropy)
-            self.log(
-                "marginal_error", details.marginal_error, on_step=False, on_epoch=True, batch_size=1, reduce_fx="max"
-            )
+            self.accumulate("entropy", details.entropy)
+            self.accumulate("marginal_error", details.marginal_error)
         return details.entropy
 
     @contextmanager

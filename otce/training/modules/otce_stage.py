@@ -29,7 +29,7 @@ class OTCEStageModule(FinetuneModule):
     def training_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> Tensor:
         """The entropy of one batch."""
         loss = self._entropy_of(batch, self.recipe.stage.pairs)
-        self.log_epoch_mean("loss", loss)
+        self.accumulate("loss", loss)
         return loss
 
     def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
