@@ -34,8 +34,14 @@ def names_a_function(text: object) -> bool:
 def with_arguments(component: Mapping[str, Any]) -> partial[Any]:
     """The component's class or function, bound to the arguments in its mapping."""
     target = imported(component[TARGET])
-    arguments = instantiated({name: value for name, value in component.items() if not name.startswith("_")})
-    return partial(target, *instantiated(component.get("_args_", [])), **arguments)
+    with watching(_marker(component), f"component {component[TARGET]}"):
+        arguments = instantiated({name: value for name, value in component.items() if not name.startswith("_")})
+        return partial(target, *instantiated(component.get("_args_", [])), **arguments)
+
+
+def _marker(component: Mapping[str, Any]) -> Code:
+    """By which a stage knows of a file that was read while this component was made."""
+    return Code({f"component.{component[TARGET]}": ""})
 
 
 def instantiated(settings: Any) -> Any:
@@ -60,8 +66,7 @@ def build(component: Mapping[str, Any], *arguments: Any, **offered: Any) -> Any:
     """
     make, name = with_arguments(component), component[TARGET]
     wanted = {key: offered[key] for key in parameters_of(component) & offered.keys()}
-    definition = f"{make.func.__module__}.{getattr(make.func, '__qualname__', name)}"
-    with watching(Code({definition: ""}), f"component {name}"):
+    with watching(_marker(component), f"component {name}"):
         try:
             return make(*arguments, **wanted)
         except (TypeError, ValueError) as error:
@@ -70,9 +75,11 @@ def build(component: Mapping[str, Any], *arguments: Any, **offered: Any) -> Any:
 
 def component_code(*settings: Any) -> Code:
     """The code of every component in the settings. A misspelt name or argument is an error now, before any work."""
-    targets = []
+    targets: list[Any] = []
     for component in components_in(settings):
-        targets.append(target := imported(component[TARGET]))
+        targets += [target := imported(component[TARGET]), _marker(component)]
+        if component[TARGET].startswith("hydra.utils.get_"):
+            targets.append(imported(component.get("path", "")))
         names = [name for name in component if not name.startswith("_") and name not in SCHEDULE_KEYS]
         try:
             inspect.signature(target).bind_partial(**dict.fromkeys(names))

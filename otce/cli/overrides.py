@@ -19,6 +19,7 @@ from otce.schema.roles import TEXT, is_among
 from otce.schema.usage import BENCHMARK_SECTIONS
 from otce.store.files import user_path
 
+_SPELLINGS = frozendict(optimizer="optimiser", scheduler="schedule", lr="learning_rate", color="colour")
 # Stands for any name in a mapping.
 _ANY = "*"
 
@@ -103,12 +104,20 @@ def prepare(arguments: Sequence[str], schema: Any, conf: Path, command: str) -> 
                 argument = f"+{key}={value}"
             elif (mark := _mark(key, schema_keys)) is not None:
                 argument = f"{mark}{key}={_quoted(key, value, is_sweep(arguments))}"
+            elif (
+                _mark(respelt := ".".join(_SPELLINGS.get(word, word) for word in key.split(".")), schema_keys)
+                is not None
+            ):
+                raise InputError(f"there is no setting {key}; did you mean {respelt}?")
             else:
                 raise InputError(
                     f"there is no setting {key}; {_hint(key, _useful(list(schema_keys), arguments), groups)}"
                 )
         prepared.append(argument)
-    return prepared
+    # Hydra wants the overrides in one run, with no flag between them.
+    return sorted(
+        prepared, key=lambda argument: argument.startswith("~") or ("=" in argument and not argument.startswith("-"))
+    )
 
 
 def _mark(key: str, schema_keys: dict[str, Any]) -> str | None:

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Thread
 from typing import Any
@@ -15,9 +15,13 @@ from torch.utils.data import DataLoader, Dataset
 @dataclass(frozen=True)
 class _Batches(Dataset[Any]):
     load: Callable[[Any], Any]
+    indices: Any
 
-    def __getitem__(self, index: Any) -> Any:
-        return self.load(index)
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, place: int) -> Any:
+        return self.load(self.indices[place])
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -36,14 +40,11 @@ def _obey_only_the_parent(_worker: int) -> None:
     Thread(target=wait, daemon=True).start()
 
 
-def batch_loader(
-    load: Callable[[Any], Any], indices: Iterable[Any], workers: int = 0, pinned: bool = False
-) -> DataLoader[Any]:
-    """Gives `load(index)` for each of `indices`, which has a length."""
+def batch_loader(load: Callable[[Any], Any], indices: Any, workers: int = 0, pinned: bool = False) -> DataLoader[Any]:
+    """Gives `load(index)` for each of `indices`, which is indexed like a list."""
     return DataLoader(
-        _Batches(load),
+        _Batches(load, indices),
         batch_size=None,
-        sampler=indices,
         collate_fn=_as_it_is,
         num_workers=workers,
         # Within a joblib worker, the default way to start a process fails.

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo, infer_imagenet_subset
@@ -22,6 +21,7 @@ from otce.models.networks import SMALL_NET_SIZE, SMALL_NETS, close_names, is_bui
 from otce.models.preprocessing import Preprocessing
 from otce.models.tensor_files import load_state, read_state
 from otce.schema.model import Candidate
+from otce.seeding import seeded
 from otce.store.files import read_json, read_versioned, user_path
 from otce.store.libraries import is_installed
 
@@ -113,8 +113,7 @@ def _built(candidate: Candidate, pretrained: bool, seed: int) -> Model:
     state = read_state(weights) if weights else None
     built_in = isinstance(given, str) and is_built_in(given)
     # A lazy layer draws its weights in the first pass, so that is seeded too.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         network = _network(given, size, pretrained, state)
         subset = infer_imagenet_subset(network) if built_in and pretrained and state is None else None
         is_unknown = not (built_in or hasattr(network, "pretrained_cfg"))
@@ -162,4 +161,5 @@ def _network(given: str | nn.Module, size: int | None, pretrained: bool, state: 
         raise InputError(f"calling {given} failed: {type(error).__name__}: {error}") from error
     if not isinstance(network, nn.Module):
         raise InputError(f"{given} must return an nn.Module, and returns {type(network).__name__}")
-    return network
+    # The function may give the same object each time, and this one will be changed.
+    return copy.deepcopy(network)

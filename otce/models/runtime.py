@@ -1,11 +1,7 @@
-"""Where models run, and the random numbers that they get."""
+"""Where models run, and what loads their images."""
 
 import os
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import numpy as np
 import torch
 
 from otce.data.dataset import ImageSet
@@ -37,25 +33,3 @@ def loader_workers(images: ImageSet, config: TrainerConfig) -> int:
         # On a CPU the model itself needs every core.
         workers = 0 if find_device(config).type == "cpu" else min(8, (os.process_cpu_count() or 1) - 1)
     return 0 if not workers or images.stays_in_memory else workers
-
-
-def seed_generators(seed: int) -> None:
-    """Seeds the global generators of torch, NumPy and Python, for new weights, dropout and users' code."""
-    torch.default_generator.manual_seed(seed)
-    if torch.accelerator.is_available():
-        torch.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
-
-
-@contextmanager
-def seeded(seed: int, config: TrainerConfig) -> Iterator[None]:
-    """Seeds the global generators, and then gives the caller's back."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[0] if find_device(config).type == "cuda" else []):
-            seed_generators(seed)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

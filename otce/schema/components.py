@@ -39,8 +39,13 @@ def components_in(settings: Any) -> Iterator[Mapping[str, Any]]:
 
 
 def checked_components(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Named callbacks or loggers as components, without those that null has switched off."""
-    components = {key: as_component(value) for key, value in given.items() if value is not None}
+    """Named callbacks or loggers as components, or as None where null switches one off.
+
+    Each records its place, since one callback may act on what another did, and a cache key ignores a mapping's order.
+    """
+    components = {key: as_component(value) for key, value in given.items()}
     for key, component in components.items():
         require_component(f"{name}.{key}", component)
-    return components
+    return {
+        key: component and component | {"_place_": place} for place, (key, component) in enumerate(components.items())
+    }

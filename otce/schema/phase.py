@@ -51,7 +51,7 @@ class PhaseConfig:
     """One fit of a network. It lasts for `steps` or for `epochs`, whichever is longer."""
 
     steps: int = 0
-    """The fewest optimiser steps. With no steps and no epochs, the phase is left out."""
+    """The fewest batches. With no steps and no epochs, the phase is left out."""
     epochs: int = 0
     """The fewest passes over the images."""
     batch_size: int = 25

@@ -1,5 +1,6 @@
 """A transfer method: an optional OTCE stage, a new head, and then finetuning."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -129,3 +130,12 @@ class RecipeConfig:
     def may_use_source(self) -> bool:
         """Whether it can read the source's data, as a user's module or loss may."""
         return self.uses_transport or bool(self.module or self.finetune.loss)
+
+
+def with_controls(methods: Iterable[str], recipes: Mapping[str, RecipeConfig]) -> set[str]:
+    """The methods, and all those whose settings they start from."""
+    names = list(methods)
+    for name in names:
+        if name in recipes and (control := recipes[name].control) and control not in names:
+            names.append(control)
+    return set(names)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+lazy import torch
+
 from otce.schema.checks import require, require_at_least, require_choice
 
 # Lightning's names for our choices.
@@ -70,14 +72,15 @@ class TrainerArguments:
 
     def check(self) -> None:
         """Raises for what a fit inside a study cannot do."""
+        for name in ("max_epochs", "min_epochs", "max_steps", "min_steps"):
+            if (value := getattr(self, name)) is not None:
+                require_at_least(f"trainer.{name}", value, -1)
+        require(not self.barebones, "trainer.barebones", "false, as a fit needs its callbacks", self.barebones)
         one_machine = "1, as a fit runs on one machine: spread a study over several with shards"
         require(self.num_nodes in (None, 1), "trainer.num_nodes", one_machine, self.num_nodes)
         strategy = self.strategy or "auto"
-        spawns = (
-            strategy.startswith(("auto", "ddp"))
-            if isinstance(strategy, str)
-            else strategy.get("start_method") == "spawn"
-        )
+        is_spawn = isinstance(strategy, dict) and strategy.get("start_method") == "spawn"
+        spawns = strategy.startswith(("auto", "ddp")) if isinstance(strategy, str) else is_spawn
         expected = "ddp, or a _target_ with start_method=spawn, as others would run the whole command in each rank"
         require(spawns, "trainer.strategy", expected, strategy)
         shared = self.use_distributed_sampler
@@ -93,8 +96,8 @@ class TrainerConfig(TrainerArguments):
 
     accelerator: str = "auto"
     """Where models run: auto, cpu, cuda or mps."""
-    devices: int = 1
-    """Devices of one machine that share each batch when a source is pretrained or your images are finetuned on."""
+    devices: Any = 1
+    """How many devices share each batch when a source is pretrained or your images are finetuned on, or auto."""
     precision: str = "32"
     """Of the backbones: 32, or mixed with bf16 or 16. Costs and heads stay in float32 or better."""
     workers: int | None = None
@@ -106,6 +109,8 @@ class TrainerConfig(TrainerArguments):
         self.accelerator, self.precision = (_ALIASES.get(name, name) for name in (self.accelerator, self.precision))
         require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "mps"))
         require_choice("trainer.precision", self.precision, ("32", "bf16", "16"))
+        if self.devices in ("auto", -1):
+            self.devices = 1 if self.accelerator in ("cpu", "mps") else torch.cuda.device_count() or 1
         require_at_least("trainer.devices", self.devices, 1)
         if self.workers is not None:
             require_at_least("trainer.workers", self.workers, 0)

@@ -6,7 +6,7 @@ from dataclasses import fields
 from otce.errors import InputError
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, META_LEARNERS, TUNED, FinetuneConfig
-from otce.schema.recipe import RecipeConfig
+from otce.schema.recipe import with_controls
 from otce.schema.study import StudyConfig
 from otce.schema.trainer import TRAINER_ARGUMENTS
 
@@ -51,19 +51,10 @@ def unread_settings(config: Config) -> _Unread:
         yield ranking, "a merge takes its settings from the jobs"
 
 
-def _with_controls(methods: Iterable[str], recipes: dict[str, RecipeConfig]) -> set[str]:
-    """A recipe starts from the settings of its control."""
-    read = list(methods)
-    for name in read:
-        if name in recipes and (control := recipes[name].control) and control not in read:
-            read.append(control)
-    return set(read)
-
-
 def _in_study(config: StudyConfig) -> _Unread:
     if config.recipe:
         yield ["head"], f"ground_truth={config.ground_truth} starts from the default head, and trains by finetune.*"
-    read = _with_controls([config.ground_truth], config.recipes)
+    read = with_controls([config.ground_truth], config.recipes)
     if "finetune" not in read:
         yield ["finetune"], "it needs ground_truth=finetune"
     yield [f"recipes.{name}" for name in config.recipes.keys() - read], "ground_truth does not name that recipe"
@@ -90,7 +81,7 @@ def _in_study(config: StudyConfig) -> _Unread:
 
 def _in_finetuning(config: FinetuneConfig) -> _Unread:
     methods = {method for name in config.backbones for method in config.methods_of(name)} or {config.method}
-    methods = _with_controls(methods, config.recipes)
+    methods = with_controls(methods, config.recipes)
     for name, recipe in config.recipes.items():
         prefix = f"recipes.{name}"
         if name == TUNED and TUNED not in methods and CONTROL in methods:
@@ -111,8 +102,8 @@ def _in_finetuning(config: FinetuneConfig) -> _Unread:
             f"it is for the few-shot benchmarks, and your images train by recipes.{config.method}.*",
         )
         yield [f"recipes.{config.method}.finetune.validation"], "split.validation gives the validation images"
-        if config.method not in (TUNED, CONTROL):
-            yield ["bolder_attempts"], f"only {TUNED} and {CONTROL} make further attempts"
+        if methods.isdisjoint((TUNED, CONTROL)):
+            yield ["bolder_attempts"], f"only {TUNED}, {CONTROL} and recipes that start from them make further attempts"
         return
     yield ["bolder_attempts", "split", "budget.image_size"], "it is for your own images, and this is a benchmark"
     if config.data.name == "custom":

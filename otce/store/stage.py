@@ -104,6 +104,8 @@ class Stage:
             return
         folder = self.root / "checkpoints" / digest(self.name, self.code.key, inputs)
         with locked(folder.with_suffix(".lock"), "doing the same training"):
+            if any(path.stat().st_mtime < self.written_after for path in folder.rglob("*.ckpt")):
+                remove(folder)
             try:
                 yield folder
             finally:

@@ -34,19 +34,29 @@ class Pretrainer:
         self.key, self.code = digest(origin, sorted(self.start.seen)), code_of(load_model, self.start.code())
 
     def source(
-        self, name: str, images: ImageSet, config: PretrainConfig, seed: int, cache: Cache, fitter: Fitter
+        self,
+        name: str,
+        images: ImageSet,
+        config: PretrainConfig,
+        seed: int,
+        cache: Cache,
+        fitter: Fitter,
+        validation: ImageSet | None = None,
     ) -> tuple[Model, Path]:
         """The source of these images, and its folder in the cache."""
         stage = fitter.stage(cache, "sources", config, Pretrainer.source, self.code)
 
         def save(fitter: Fitter, folder: Path) -> None:
-            model = pretrain(self.start, images, config, seed, fitter, name)
+            model = pretrain(self.start, images, config, seed, fitter, name, validation)
             settings = without_paths({"backbone": asdict(self.backbone), "pretrain": asdict(config)})
-            model.provenance = {"domain": name, "images": len(images), "seed": seed, **settings}
+            model.provenance |= {"domain": name, **settings}
             model.save(folder)
 
         folder = fitter.cached(
-            stage, [images.key, images.classes, self.key, config, seed], save, f"the source {name}"
+            stage,
+            [images.key, images.classes, validation.key if validation else None, self.key, config, seed],
+            save,
+            f"the source {name}",
         ).path
         return load_source(folder, self.start.architecture), folder
 

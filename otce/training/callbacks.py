@@ -1,6 +1,7 @@
 """The callbacks that a study adds to every fit."""
 
 import copy
+import logging
 import math
 import pickle
 import signal
@@ -8,6 +9,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,12 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from otce.errors import InputError
-from otce.models.runtime import seed_generators
 from otce.progress import Bar, progress
+from otce.seeding import seed_generators
 from otce.store.keys import derive_seed
 from otce.store.sharing import make_folder, share
+
+log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 
@@ -93,11 +97,15 @@ class History(Callback):
 
 
 class KeepBestWeights(Callback):
-    """Ends a fit with the weights of the best `merit`, which may be those that it began with."""
+    """Ends a fit with the weights of the best `merit`, which may be those that it began with.
+
+    Weights that another callback makes after the last validation, as by averaging, stay instead.
+    """
 
     def __init__(self) -> None:
         self.checks: list[Point] = []
         self.weights: dict[str, Any] = {}
+        self.validated: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint holds."""
@@ -107,6 +115,18 @@ class KeepBestWeights(Callback):
         """Goes on from a checkpoint."""
         self.checks, self.weights = state["checks"], state["weights"]
 
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        """The last weights are validated too, however rare validation is."""
+        if trainer.check_val_every_n_epoch and (trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs):
+            trainer.check_val_every_n_epoch = 1
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, module: LightningModule, _outputs: Any, _batch: Any, batch_idx: int, *_: Any
+    ) -> None:
+        """Copies the weights now, as a callback may have swapped averaged ones in for the validation."""
+        if batch_idx == 0:
+            self.validated = copy.deepcopy(module.state_dict())
+
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         """The sanity check judges the first weights, if it covers every image."""
         check = {name: value for name, value in logged(trainer).items() if name in ("step", "val_accuracy", "val_loss")}
@@ -114,13 +134,21 @@ class KeepBestWeights(Callback):
         if len(check) == 1 or is_partial or not all(map(math.isfinite, check.values())):
             return
         if all(merit(check) > merit(earlier) for earlier in self.checks):
-            self.weights = copy.deepcopy(module.state_dict())
+            self.weights = self.validated
         self.checks.append(check)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Restores the best weights."""
-        if self.weights:
+        if not self.weights:
+            return
+        last = self.validated if self.checks[-1]["step"] == trainer.global_step else {}
+        if all(
+            torch.equal(one, last[name]) for name, one in module.state_dict().items() if torch.is_tensor(last.get(name))
+        ):
             module.load_state_dict(self.weights)
+        else:
+            log.warning("A callback has set the final weights, so they are kept, and validation chooses none.")
+            self.checks = []
 
 
 class SeedEachEpoch(Callback):
@@ -144,6 +172,12 @@ class ResumeCheckpoint(ModelCheckpoint):
     def __init__(self, folder: Path, history: History) -> None:
         super().__init__(folder, save_on_train_epoch_end=True)
         self.folder, self.history, self.saved_at = folder, history, time.time()
+        self.is_saving = False
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Resuming needs no hyperparameters, and they may hold objects that only pickled code could load."""
+        if self.is_saving:
+            checkpoint.pop(LightningModule.CHECKPOINT_HYPER_PARAMS_KEY, None)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         """Lightning steps a plateau scheduler only after the checkpoint is written, so that step is made up for."""
@@ -156,12 +190,11 @@ class ResumeCheckpoint(ModelCheckpoint):
     def latest(self) -> Path | None:
         """The newest checkpoint that is whole, and that loads without running pickled code."""
         for path in sorted(self.folder.glob("*.ckpt"), key=lambda path: path.stat().st_mtime, reverse=True):
-            try:
-                with zipfile.ZipFile(path) as archive:
-                    if not archive.testzip() and torch.load(path, "cpu", weights_only=True, mmap=True):
-                        return path
-            except OSError, RuntimeError, ValueError, zipfile.BadZipFile, pickle.UnpicklingError:
-                continue
+            unreadable = OSError, RuntimeError, ValueError, zipfile.BadZipFile, pickle.UnpicklingError
+            with suppress(*unreadable), zipfile.ZipFile(path) as archive:
+                if not archive.testzip() and torch.load(path, "cpu", weights_only=True, mmap=True):
+                    return path
+            log.warning("The checkpoint %s is damaged or holds more than tensors and numbers, so it is not used.", path)
         return None
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -169,7 +202,9 @@ class ResumeCheckpoint(ModelCheckpoint):
         is_due = trainer.strategy.broadcast(time.time() - self.saved_at >= SECONDS_BETWEEN_CHECKPOINTS)
         if is_due and not trainer.should_stop and trainer.current_epoch + 1 != trainer.max_epochs:
             make_folder(self.folder)
+            self.is_saving = True
             super().on_train_epoch_end(trainer, module)
+            self.is_saving = False
             for path in self.folder.iterdir():
                 share(path)
             self.saved_at = time.time()

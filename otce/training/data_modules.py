@@ -1,7 +1,6 @@
 """The LightningDataModules. A batch follows from the seed and its step alone, so a resumed fit sees the same ones."""
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -46,9 +45,9 @@ class _EpochSteps:
     def __len__(self) -> int:
         return self.data.epoch_length
 
-    def __iter__(self) -> Iterator[int]:
-        first = len(self) * (self.data.trainer.current_epoch if self.data.trainer else 0)
-        yield from range(first, first + len(self))
+    def __getitem__(self, place: int) -> int:
+        trainer: Any = self.data.trainer
+        return place + len(self) * (trainer.current_epoch if trainer and not trainer.overfit_batches else 0)
 
 
 class StepDataModule(LightningDataModule):

@@ -1,5 +1,6 @@
 """Assembles Lightning's Trainer for each fit of a job, from the user's settings and ours."""
 
+import inspect
 import logging
 import math
 import signal
@@ -12,7 +13,12 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import (
+    Checkpoint,
+    ModelCheckpoint,
+    ModelSummary,
+    ProgressBar,
+)
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
@@ -20,10 +26,11 @@ from torch.multiprocessing.spawn import ProcessRaisedException
 
 from otce.components import build, component_code, instantiated
 from otce.errors import InputError
-from otce.models.runtime import find_device, seeded
+from otce.models.runtime import find_device
 from otce.schema.components import TARGET
 from otce.schema.phase import PhaseConfig
 from otce.schema.trainer import COSMETIC_ARGUMENTS, TrainerConfig
+from otce.seeding import seeded
 from otce.store.cache import Cache
 from otce.store.files import read_json
 from otce.store.keys import digest
@@ -43,9 +50,7 @@ from otce.training.ranks import SameCode, SendBack, SharedBatchNorm, spawning
 
 _PRECISIONS = frozendict({"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"})
 # Lightning refuses a callback of these kinds unless its switch is on, and adds one of its own if it is.
-_SWITCHES = frozendict(
-    enable_checkpointing=Checkpoint, enable_model_summary=ModelSummary, enable_progress_bar=ProgressBar
-)
+_SWITCHES = frozendict(enable_model_summary=ModelSummary, enable_progress_bar=ProgressBar)
 _VALIDATION_SHARE = 0.1
 
 
@@ -69,8 +74,7 @@ class Fitter:
     def key(self) -> list[Any]:
         """Its settings that change a fit's weights."""
         arguments = {name: value for name, value in self.config.arguments.items() if name not in COSMETIC_ARGUMENTS}
-        # In order, as one callback may act on what another did.
-        return [self.config.devices, arguments, list(self.callbacks.values())]
+        return [self.config.devices, arguments, dict(self.callbacks)]
 
     def stage(self, cache: Cache, name: str, settings: Any, *roots: Any) -> Stage:
         """Where its results are cached: by the code of `roots`, and of the components in `settings` and in its own."""
@@ -108,7 +112,10 @@ class Fitter:
         return _VALIDATION_SHARE * waits
 
     def fit(self, module: LightningModule, data: StepDataModule, phase: PhaseConfig, name: str) -> Fit:
-        """Trains the module for the phase's length. If the data validate, it ends with its best weights."""
+        """Trains the module, in the mode that it has, for the phase's length.
+
+        If the data validate, it ends with its best weights.
+        """
         alone = self.config.devices == 1
         listener = self.logs.listener if self.logs else None
         history, best = History(name, data.steps, listener if alone else None), KeepBestWeights()
@@ -119,7 +126,7 @@ class Fitter:
         if self.checkpoints:
             callbacks.append(checkpoint := ResumeCheckpoint(self.checkpoints / digest(name), history))
             start = checkpoint.latest()
-        with _quiet_lightning(), closing(history), seeded(data.seed, self.config), ExitStack() as stack:
+        with _quiet_lightning(), closing(history), seeded(data.seed), ExitStack() as stack:
             if not alone:
                 sent = Path(stack.enter_context(TemporaryDirectory()), "fit.json")
                 callbacks += [SameCode(module), SendBack(sent, [(history, "curve"), (best, "checks")])]
@@ -128,28 +135,39 @@ class Fitter:
                 # Lightning opens the first loader before it knows the checkpoint's epoch.
                 arguments["reload_dataloaders_every_n_epochs"] = 1
             try:
-                # Lightning leaves the mode as it finds it.
-                Trainer(**arguments).fit(module.train(), datamodule=data, ckpt_path=start, weights_only=True)
+                Trainer(**arguments).fit(module, datamodule=data, ckpt_path=start, weights_only=True)
             except SIGTERMException:
                 # Its own exit status is 0, which a scheduler takes for success.
                 raise SystemExit(128 + signal.SIGTERM) from None
-            except MisconfigurationException as error:
-                raise InputError(f"{name}: Lightning refuses the settings: {error}") from error
             except ProcessRaisedException as error:
                 raise InputError(f"{name} failed on a rank: {str(error).strip().splitlines()[-1]}") from error
-            fit = Fit(history.curve, best.checks) if alone else Fit(*read_json(sent))
+            except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
+                if inspect.trace()[-1].frame.f_globals["__name__"].startswith("lightning."):
+                    raise InputError(f"{name}: Lightning refuses the settings: {error}") from error
+                raise
+            curve, checks, weights = (history.curve, best.checks, []) if alone else read_json(sent)
+        if lost := sorted({*weights} - module.state_dict().keys()):
+            raise InputError(
+                f"{name} ends with weights that the ranks cannot hand back, such as {lost[0]}: "
+                "make its layers in __init__, or fold them into the model in on_fit_end"
+            )
         if listener and not alone:
-            for point in fit.curve:
+            for point in curve:
                 listener(name, point)
         module.eval()
-        return fit
+        return Fit(curve, checks)
 
     def _users_callbacks(self, phase: PhaseConfig) -> list[Callback]:
-        listed = (self.config.arguments | phase.trainer).get("callbacks")
-        callbacks = list(map(build, [*(dict(self.callbacks) | phase.callbacks).values(), *_as_list(listed)]))
+        listed = (given := self.config.arguments | phase.trainer).get("callbacks")
+        callbacks = list(
+            map(build, [*filter(None, (dict(self.callbacks) | phase.callbacks).values()), *_as_list(listed)])
+        )
         if others := [type(one).__name__ for one in callbacks if not isinstance(one, Callback)]:
             raise InputError(f"a callback must be a lightning.Callback, and {others[0]} is not")
-        return callbacks
+        if given.get("enable_checkpointing") and not any(isinstance(one, Checkpoint) for one in callbacks):
+            callbacks.append(ModelCheckpoint())
+        # A fit without logs has no folder, and hundreds of them would fill the working directory.
+        return [one for one in callbacks if self.logs or not isinstance(one, Checkpoint)]
 
     def _arguments(
         self, data: StepDataModule, phase: PhaseConfig, name: str, callbacks: list[Callback]
@@ -162,14 +180,15 @@ class Fitter:
         # The user's length, in either unit, replaces the phase's.
         ours["max_epochs"] = -1 if "max_steps" in given else math.ceil(data.steps / data.epoch_length)
         steps = given.pop("max_steps", -1 if "max_epochs" in given else data.steps)
-        if steps >= 0:
+        if steps >= 0 and steps != ours["max_epochs"] * data.epoch_length:
             callbacks = [*callbacks, StopAtStep(steps)]
         # The sanity check is the validation of the first weights.
-        ours["num_sanity_val_steps"] = -1 if data.validates else 0
+        ours["num_sanity_val_steps"] = -1 if data.validates and not given.get("overfit_batches") else 0
         ours["default_root_dir"] = self.logs.folder if self.logs else None
         fixed = {"accelerator": device, "devices": devices, "precision": _PRECISIONS[self.config.precision]}
         for switch, kind in _SWITCHES.items():
             fixed[switch] = any(isinstance(one, kind) for one in callbacks) or given.get(switch, False)
+        fixed["enable_checkpointing"] = any(isinstance(one, Checkpoint) for one in callbacks)
         # Named, or Lightning would take a Slurm allocation for a distributed run.
         plugins = [LightningEnvironment(), *_as_list(given.get("plugins"))]
         if given.pop("sync_batchnorm", True) and devices > 1 and device == "cuda":

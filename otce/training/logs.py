@@ -23,7 +23,7 @@ class Logs:
     def loggers(self, fit: str) -> list[Logger]:
         """New ones, for the fit of this name."""
         name = fit.replace("/", "_")
-        others = [build(one, save_dir=str(self.folder / key), name=name) for key, one in self.others.items()]
+        others = [build(one, save_dir=str(self.folder / key), name=name) for key, one in self.others.items() if one]
         return [CSVLogger(self.folder, name), *others] if self.csv else others
 
     def write(self, fit: str, curve: Iterable[Point]) -> None:

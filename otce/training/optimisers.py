@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from lightning import Trainer
-from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from otce.components import build, parameters_of
 from otce.errors import InputError
@@ -30,7 +30,7 @@ def optimisation(groups: list[dict[str, Any]], phase: PhaseConfig, trainer: Trai
     if phase.schedule == "constant":
         return optimizer
     if phase.schedule == "cosine":
-        scheduler = LambdaLR(optimizer, partial(_cosine, steps=total_steps(trainer)))
+        scheduler = WarmCosine(optimizer, total_steps(trainer))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
     return {"optimizer": optimizer, "lr_scheduler": _users_schedule(phase.schedule, optimizer, trainer)}
 
@@ -43,8 +43,20 @@ def total_steps(trainer: Trainer) -> int:
     return max(1, int(min(known)))
 
 
+class WarmCosine(LRScheduler):
+    """A short warm-up and then a decay, over `steps`. Unlike torch's, it takes a group that a callback adds later."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, steps: int) -> None:
+        self.steps = steps
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        """Each group's rate at this step."""
+        factor = _cosine(self.last_epoch, self.steps)
+        return [factor * group.setdefault("initial_lr", group["lr"]) for group in self.optimizer.param_groups]
+
+
 def _cosine(step: int, steps: int) -> float:
-    """A short warm-up, and then a decay."""
     return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
 
 

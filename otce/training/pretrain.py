@@ -5,8 +5,8 @@ from otce.data.splits import hold_out
 from otce.errors import InputError
 from otce.models.features import embed
 from otce.models.model import Model
-from otce.models.runtime import seeded
 from otce.schema.phase import PretrainConfig
+from otce.seeding import seeded
 from otce.training.data_modules import ImageDataModule
 from otce.training.fit import Fitter
 from otce.training.modules.pretrain import PretrainModule
@@ -22,16 +22,29 @@ def with_validation(images: ImageSet, share: float, seed: int) -> tuple[ImageSet
     return train, validation
 
 
-def pretrain(start: Model, images: ImageSet, config: PretrainConfig, seed: int, fitter: Fitter, name: str) -> Model:
-    """A copy of `start` that is trained on the images, with a sample of their features."""
+def pretrain(
+    start: Model,
+    images: ImageSet,
+    config: PretrainConfig,
+    seed: int,
+    fitter: Fitter,
+    name: str,
+    validation: ImageSet | None = None,
+) -> Model:
+    """A copy of `start` that is trained on the images, with a sample of their features.
+
+    If the fit asks for validation images, they are `validation`, or else held out of `images`.
+    """
     if not images.transform:
         images = images.with_transform(start.preprocessing.resized)
-    train, validation = with_validation(images, fitter.validation_share(config), seed)
-    with seeded(seed, fitter.config):
+    share = fitter.validation_share(config)
+    train, validation = (images, validation) if share and validation else with_validation(images, share, seed)
+    with seeded(seed):
         module = PretrainModule(model := start.for_classes(images.classes), config)
     data = ImageDataModule(train, model.preprocessing, config, validation, seed=seed, trainer=fitter.config)
-    fitter.fit(module, data, config, f"pretrain {name}")
+    curve = fitter.fit(module, data, config, f"pretrain {name}").curve
+    model.provenance = {"images": len(train), "steps": curve[-1]["step"] if curve else 0, "seed": seed}
     sample = train.sample(config.saved_samples, seed)
     model.features, model.labels = embed(model, sample, fitter.config, f"embed {name}"), sample.labels
-    model.seen = start.seen | images.fingerprints
+    model.seen = start.seen | train.fingerprints | (validation.fingerprints if validation else set())
     return model

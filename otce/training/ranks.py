@@ -46,10 +46,10 @@ class SendBack(Callback):
     def __init__(self, path: Path, wanted: list[tuple[Callback, str]]) -> None:
         self.path, self.wanted = path, wanted
 
-    def on_fit_end(self, trainer: Trainer, module: LightningModule) -> None:
-        """The first rank's stand for all."""
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        """The first rank's stand for all. The names of its weights come last."""
         if trainer.is_global_zero:
-            write_json(self.path, [getattr(callback, name) for callback, name in self.wanted])
+            write_json(self.path, [*(getattr(one, name) for one, name in self.wanted), list(module.state_dict())])
 
 
 def spawning(strategy: Any) -> Any:

@@ -15,10 +15,11 @@ from otce.data.dataset import ImageSet
 from otce.errors import InputError
 from otce.models.features import embed, input_batches, outputs_of
 from otce.models.model import Model
-from otce.models.runtime import find_device, seeded
+from otce.models.runtime import find_device
 from otce.schema.components import TARGET
 from otce.schema.recipe import RecipeConfig
 from otce.schema.solver import SolverConfig
+from otce.seeding import seeded
 from otce.store.keys import derive_seed
 from otce.training.data_modules import ImageDataModule, SourceBatches, batch_rows
 from otce.training.fit import Fit, Fitter
@@ -66,7 +67,7 @@ class Transfer:
         )
         self._stage_validation = held_out if stage_share else None
         self._validation = held_out if share or validation else None
-        with seeded(derive_seed(seed, "finetune"), fitter.config):
+        with seeded(derive_seed(seed, "finetune")):
             self.model = source.for_classes(target.classes)
         self.fits: dict[str, Fit] = {}
         self._users_module: LightningModule | None = None
@@ -94,7 +95,7 @@ class Transfer:
         if self.recipe.head.start != "random":
             self.model.head = self._fitted_head()
         if phase.runs:
-            with seeded(derive_seed(seed, "module"), config):
+            with seeded(derive_seed(seed, "module")):
                 module = self._module()
             source = self._source_batches(1) if getattr(module, "needs_source", False) else None
             data = ImageDataModule(
@@ -120,7 +121,8 @@ class Transfer:
         # Copies, so that one run cannot change the next.
         offered = {"recipe": self.recipe, "solver": self.solver, "source": self.source}
         offered = {name: copy.deepcopy(offered[name]) for name in offered.keys() & parameters_of(component)}
-        module = build(component, self.model, **offered)
+        # Lightning leaves each layer's mode as it finds it, so a teacher stays in evaluation mode.
+        module = build(component, self.model.train(), **offered)
         if not isinstance(module, LightningModule) or type(module).forward is LightningModule.forward:
             raise InputError(f"{component[TARGET]} must be a LightningModule whose forward maps images to logits")
         self._users_module = module
@@ -142,7 +144,7 @@ class Transfer:
             # The head must fit the features that training will give, which are normalised by the target's batches.
             steps = range(min(20, views * count // phase.batch_size + 1))
             batches = [batch_rows(count, phase.batch_size, self.seed, step).tolist() for step in steps]
-            with seeded(self.seed, config):
+            with seeded(self.seed):
                 update_bn(self._views(batches), backbone.to(find_device(config)), find_device(config))
             backbone.cpu()
         batches = [rows.tolist() for rows in torch.arange(count).split(_VIEWS_AT_ONCE)] * views

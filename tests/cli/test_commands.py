@@ -213,3 +213,10 @@ def test_imports_stay_light(program, absent, tmp_path):
     done = python("-c", f"{program}; import sys; print(*sys.modules)", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert not set(absent.split()) & set(done.stdout.split())
+
+
+def test_a_flag_may_stand_between_settings(tmp_path):
+    prepared = prepare(
+        ["seed=1", "--config-dir", str(tmp_path), "~metrics.nce", "-m", "shard=0"], StudyConfig, CONF, "train"
+    )
+    assert prepared == ["--config-dir", str(tmp_path), "-m", "seed=1", "~metrics.nce", "shard=0"]

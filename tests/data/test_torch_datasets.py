@@ -5,7 +5,15 @@ import pandas as pd
 import pytest
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Subset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    ChainDataset,
+    ConcatDataset,
+    DataLoader,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    random_split,
+)
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -130,3 +138,30 @@ def test_datasets_as_the_source_and_target_of_finetuning_and_of_episodes(tmp_pat
         "fewshot", None, tmp_path / "few", f"data.source={DATASET % 1}", f"data.target={DATASET % 2}"
     )
     assert len(pd.read_csv(finetune(config) / "episodes.csv")) == 3 * 5
+
+
+@pytest.mark.parametrize(
+    "options", [{"sampler": [3, 9, 20], "batch_size": 2, "drop_last": True}, {"batch_sampler": [[20, 3], [9]]}]
+)
+def test_a_loader_gives_only_the_items_that_it_samples(options, root):
+    dataset = ImageFolder(root)
+    assert content(read_images(DataLoader(dataset, **options))) == content(read_images(Subset(dataset, [3, 9, 20])))
+
+
+def test_an_unseeded_random_split_is_the_same_in_every_run(root):
+    class Data(LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader(random_split(ImageFolder(root), [12, 12])[0])
+
+    first = content(read_images(Data()))
+    torch.rand(3)
+    assert content(read_images(Data())) == first
+
+
+def test_a_sources_given_validation_images_stop_it_early(tmp_path, write_domains):
+    write_domains(tmp_path / "data", ("train", "val", "test"), classes=3, images=5)
+    out = train(
+        configure_study(tmp_path, f"output_dir={tmp_path}/out", "callbacks=early_stopping", experiment="source")
+    )
+    source = otce.load_source(out / "sources/data")
+    assert (source.provenance["images"], len(source.seen)) == (15, 30)

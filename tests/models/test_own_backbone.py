@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import cache
 
 import pandas as pd
 import pytest
@@ -72,3 +73,9 @@ def test_a_timm_models_weights_give_its_own_logits_and_are_saved_as_a_source(nam
     model.save(tmp_path / "saved")
     for loaded in (model, otce.load_source(tmp_path / "saved")):
         torch.testing.assert_close(loaded(images), network(images), atol=1e-4, rtol=1e-4)
+
+
+def test_a_function_that_gives_one_object_gives_separate_models(monkeypatch):
+    monkeypatch.setattr("support.extensions.network", cache(Net))
+    first, second = load_model(NETWORK, 16), load_model(NETWORK, 16)
+    assert {*first.parameters()}.isdisjoint(second.parameters())

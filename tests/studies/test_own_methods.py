@@ -63,3 +63,12 @@ def test_a_model_that_would_lack_what_the_method_learnt_is_not_saved(tmp_path, w
     with pytest.raises(InputError, match="does not give the logits of the method's module"):
         run_finetuning(tmp_path, MINE, "recipes.mine.control=finetune", "method=mine")
     assert not (tmp_path / "out/model").exists()
+
+
+def test_a_method_that_changes_nothing_equals_its_control_on_ones_own_images(tmp_path, write_domains):
+    write_domains(tmp_path, ("target",), classes=3, images=12)
+    make_source().save(tmp_path / "source")
+    same = "recipes.mine.module=otce.training.FinetuneModule", "recipes.mine.control=control", "method=mine"
+    control, mine = run_finetuning(tmp_path, "method=control", out="control")[1], run_finetuning(tmp_path, *same)[1]
+    assert len(mine["attempts"]) > 1
+    assert mine["attempts"] == control["attempts"]

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import torch
 from lightning import Callback, LightningModule
+from lightning.pytorch.callbacks import BaseFinetuning
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import TensorDataset
 
+from examples.lora import LoRA
+from otce.training import FinetuneModule
 from support.images import Net, images, pixels_of
 
 
@@ -65,3 +68,46 @@ def network():
 def dataset(seed=0, classes=6):
     made = images(classes, 10, seed, draw=seed)
     return TensorDataset(pixels_of(made), made.labels)
+
+
+class Affine(Callback):
+    def __init__(self, scale=1.0, shift=0.0):
+        self.scale, self.shift = scale, shift
+
+    def on_train_batch_end(self, trainer, module, *_):
+        module.model.head.bias.data.mul_(self.scale).add_(self.shift)
+
+
+class Distilled(FinetuneModule):
+    def __init__(self, model, recipe, source):
+        super().__init__(model, recipe)
+        self.save_hyperparameters()
+        self.teacher = source.eval().requires_grad_(False)
+
+    def training_step(self, batch, batch_idx):
+        assert self.model.training
+        assert not self.teacher.training
+        return super().training_step(batch, batch_idx)
+
+
+class NeverFolded(LoRA):
+    def on_fit_end(self):
+        pass
+
+
+def read_tensor(path):
+    return torch.load(path)
+
+
+class Average(Callback):
+    def on_train_end(self, trainer, module):
+        module.model.head.bias.data.fill_(7)
+
+
+class Unfreeze(BaseFinetuning):
+    def freeze_before_training(self, module):
+        self.freeze(module.backbone)
+
+    def finetune_function(self, module, epoch, optimizer):
+        if epoch == 1:
+            self.unfreeze_and_add_param_group(module.backbone, optimizer)

@@ -11,12 +11,14 @@ from lightning import LightningModule
 
 import otce
 from otce.schema.phase import PhaseConfig
+from otce.schema.recipe import RecipeConfig
 from otce.schema.trainer import TrainerConfig
 from otce.training import fit
 from otce.training.data_modules import StepDataModule
 from otce.training.ranks import SameCode, SharedBatchNorm
+from otce.training.transfer import Transfer
 from support.commands import ROOT, python, read_curves
-from support.images import make_source
+from support.images import TARGET, make_source
 
 
 def test_two_ranks_pretrain_as_one_does(tmp_path, write_domains):
@@ -129,3 +131,12 @@ def test_two_ranks_finetune_as_one_does(tmp_path, write_domains):
         weights = otce.load_source(tmp_path / f"{devices}/model").state_dict()
         results.append((weights, curve[["loss", "entropy", "val_loss"]].to_numpy(), selected))
     torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
+
+
+def test_weights_that_would_stay_in_the_ranks_are_an_error(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    recipe = RecipeConfig(finetune=PhaseConfig(steps=1), module="support.extensions.NeverFolded")
+    with pytest.raises(otce.InputError, match="cannot hand back"):
+        Transfer(
+            make_source("lenet"), TARGET, recipe, 0, fit.Fitter(TrainerConfig(accelerator="cpu", devices=2))
+        ).finetune()

@@ -5,15 +5,20 @@ import inspect
 import pytest
 import torch
 from lightning import Trainer
+from torch.nn.functional import cross_entropy
 
 import otce
 from otce.cli.train import train
 from otce.errors import InputError
-from otce.schema.trainer import TRAINER_ARGUMENTS
+from otce.schema.phase import PhaseConfig
+from otce.schema.recipe import RecipeConfig
+from otce.schema.trainer import TRAINER_ARGUMENTS, TrainerConfig
+from otce.training.callbacks import merit
 from otce.training.fit import Fitter
+from otce.training.transfer import Transfer
 from support import extensions
 from support.commands import configure_study, read_curves, run_finetuning
-from support.images import make_source
+from support.images import CPU, HELD_OUT, TARGET, inputs, make_source
 
 PHASES = {"pretraining": "pretrain", "finetuning": "recipes.finetune.finetune"}
 
@@ -79,7 +84,6 @@ def test_whatever_changes_the_weights_changes_the_key_and_nothing_else_does(fit,
         fit(*overrides)
     assert len(fits) == len(changes)
     fit("trainer.enable_progress_bar=true", "trainer.log_every_n_steps=1", "logger=none")
-    fit("callbacks.renamed=support.extensions.Shrink")
     assert len(fits) == len(changes)
     monkeypatch.setattr(extensions.Shrink, "on_train_batch_end", lambda *_: None)
     assert not differ(fit("callbacks.mine=support.extensions.Shrink")[0], fit()[0])
@@ -117,6 +121,58 @@ def test_early_stopping_gets_validation_images_and_stops(fit):
     assert curve["val_loss"].count() == curve["loss"].count() == 2
 
 
+def test_the_order_of_callbacks_counts_and_a_phase_switches_one_off(fit, spy):
+    scale, shift = (
+        f"PHASE.callbacks.{one}={{_target_:support.extensions.Affine,{one}:0.5}}" for one in ("scale", "shift")
+    )
+    fits = spy.calls(Fitter.fit)
+    fit(scale, shift), fit(shift, scale)
+    assert len(fits) == 2
+    assert not differ(fit("callbacks.mine=support.extensions.Shrink", "PHASE.callbacks.mine=null")[0], fit()[0])
+
+
+def test_a_file_that_an_argument_reads_is_never_cached(fit, tmp_path, spy):
+    fits = spy.calls(Fitter.fit)
+    torch.save(torch.ones(3), tmp_path / "weights.pt")
+    for _ in range(2):
+        fit(
+            f"PHASE.loss={{_target_:torch.nn.NLLLoss,weight:{{_target_:support.extensions.read_tensor,path:{tmp_path}/weights.pt}}}}"
+        )
+    assert len(fits) == 2
+
+
+@pytest.mark.parametrize(
+    "fitter",
+    [
+        Fitter(TrainerConfig(accelerator="cpu", check_val_every_n_epoch=99)),
+        Fitter(CPU, {"average": {"_target_": "lightning.pytorch.callbacks.EMAWeightAveraging", "decay": 0.5}}),
+    ],
+)
+def test_the_kept_weights_are_those_that_did_best(fitter):
+    phase = PhaseConfig(steps=20, learning_rate=1e-3)
+    transfer = Transfer(make_source(), TARGET, RecipeConfig(finetune=phase), 0, fitter, validation=HELD_OUT)
+    loss = cross_entropy(transfer.finetune()(inputs(HELD_OUT)), HELD_OUT.labels).item()
+    best = max(transfer.fits["finetune"].checks, key=merit)
+    assert (best["step"] > 0, loss) == (True, pytest.approx(best["val_loss"], abs=1e-5))
+
+
+def test_a_callback_may_unfreeze_layers_and_set_the_final_weights(fit):
+    weights, _ = fit(
+        "callbacks.late=support.extensions.Unfreeze",
+        "callbacks.mean=support.extensions.Average",
+        "PHASE.schedule=cosine",
+        "callbacks=early_stopping",
+        "trainer.devices=auto",
+    )
+    assert weights["head.bias"].tolist() == [7] * 3
+
+
+def test_overfitting_repeats_one_batch(fit):
+    still = "trainer.overfit_batches=1", "PHASE.learning_rate=1e-12", "PHASE.batch_size=4", "PHASE.batch_norm=frozen"
+    losses = fit(*still)[1]["loss"].dropna()
+    assert (len(losses), losses.std()) == (4, pytest.approx(0, abs=1e-5))
+
+
 def test_clipping_works_in_mixed_precision(fit):
     assert fit("trainer.precision=bf16-mixed", "trainer.gradient_clip_val=1")[1]["loss"].count() == 4
 
@@ -131,6 +187,13 @@ def test_clipping_works_in_mixed_precision(fit):
         ("callbacks.mine=torch.nn.ReLU", "must be a lightning.Callback"),
         ("callbacks.mine.patience=3", "callbacks.mine must be a dotted name or a mapping with a _target_"),
         ("trainer.gradient_clip_algorithm=hard", "Lightning refuses"),
+        ("trainer.gradient_clip_val=abc", "Lightning refuses"),
+        ("trainer.max_epochs=1.5", "trainer.max_epochs must be an integer"),
+        (
+            "callbacks.stop={_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:val_acc}",
+            "val_acc. which is not",
+        ),
+        ("PHASE.optimizer._target_=torch.optim.SGD", r"did you mean .*optimiser\._target_"),
         ("trainer.num_nodes=2", "spread a study over several with shards"),
         ("trainer.strategy=fsdp", "trainer.strategy must be ddp"),
     ],

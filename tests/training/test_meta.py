@@ -22,7 +22,7 @@ def test_a_learner_learns_and_judges_each_query_alone(name):
     episodes = Episodes(images(6, 10, 1), SHAPE, 0, "source")
     curve = (
         Fitter(CPU)
-        .fit(learner, EpisodeDataModule(episodes, config, AugmentConfig(shift=0.02), 0), config.phase, name)
+        .fit(learner.train(), EpisodeDataModule(episodes, config, AugmentConfig(shift=0.02), 0), config.phase, name)
         .curve
     )
     assert curve[-1]["loss"] < 0.7 * curve[0]["loss"]

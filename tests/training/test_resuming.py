@@ -1,11 +1,15 @@
 """Every long fit goes on from its last checkpoint, and ends with the weights of an unbroken one."""
 
+import os
+from contextlib import suppress
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from otce.cli.finetune import finetune
 from otce.cli.train import train
+from otce.store.cache import Cache
 from otce.training import callbacks
 from support.commands import configure_finetune, configure_study, tiny_benchmark
 from support.images import make_source, write_frames
@@ -59,6 +63,7 @@ JOBS = {
     ),
     "a segmenter": ("pretrain", segmenter, []),
     "a finetuned model": ("finetune", own_images, []),
+    "a model with a teacher": ("finetune", own_images, ["recipes.otce_finetune.module=support.extensions.Distilled"]),
     "a model with LoRA": ("finetune", own_images, ["recipes.otce_finetune.module=examples.lora.LoRA"]),
 }
 
@@ -100,3 +105,16 @@ def test_a_stopped_fit_goes_on(job, damaged, tmp_path, write_domains, spy, monke
     assert whole
     torch.testing.assert_close(stopped, whole, atol=0, rtol=0)
     assert not list(tmp_path.glob("*/cache/**/*.ckpt"))
+
+
+def test_recomputing_discards_a_stopped_fits_checkpoint(tmp_path):
+    def left(**settings):
+        with suppress(TimeoutError), Cache(tmp_path, **settings).stage("sources").checkpoints("inputs") as folder:
+            files = list(folder.glob("*"))
+            folder.mkdir(exist_ok=True)
+            (folder / "last.ckpt").touch()
+            os.utime(folder / "last.ckpt", (1, 1))
+            raise TimeoutError
+        return len(files)
+
+    assert [left(), left(), left(recompute=["sources"])] == [0, 1, 0]

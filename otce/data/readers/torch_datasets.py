@@ -4,6 +4,7 @@ import copy
 import operator
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -11,7 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    Subset,
+    WeightedRandomSampler,
+)
 lazy from torchvision import transforms
 lazy from torchvision.transforms import v2
 
@@ -22,6 +32,7 @@ from otce.data.readers.names import SPLIT_NAMES, TEST, TRAIN, VALIDATION, plain
 from otce.errors import InputError
 from otce.progress import progress
 from otce.schema.components import as_component, is_component
+from otce.seeding import seeded
 
 _READ_TWICE = 64
 # A limited read takes this many items for each image that a class may have.
@@ -33,7 +44,9 @@ _ONE_AT_A_TIME = Lock()
 def read_torch_data(setting: str, data: Any, limit: int | None = None) -> ImageSet:
     """Every item is read once, so the cache's keys follow the pixels themselves."""
     try:
-        parts = _datasets(data)
+        # So that a `random_split` without a generator is the same in every run.
+        with seeded(0):
+            parts = _datasets(data)
         samples = [one for split, dataset in parts.items() for one in _samples(setting, dataset, split, limit)]
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
@@ -55,14 +68,29 @@ def _datasets(data: Any) -> dict[str, Any]:
     if hasattr(data, "train_dataloader"):
         return _of_data_module(data)
     if isinstance(data, DataLoader):
-        # The one sampler that says which items belong to a loader.
-        chosen = data.sampler.indices if isinstance(data.sampler, SubsetRandomSampler) else None
-        data = data.dataset if chosen is None else Subset(data.dataset, chosen)
+        data = _sampled_items(data)
     if isinstance(data, IterableDataset) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise InputError(
             f"it must be a path, a LightningDataModule, or a Dataset with a length, and is a {type(data).__name__}"
         )
     return {TRAIN: _without_normalisation(data)}
+
+
+def _sampled_items(loader: DataLoader[Any]) -> Any:
+    """A sampler may choose which items belong to the loader, and the others may be held out."""
+    batches: Any = loader.batch_sampler
+    rows = (
+        loader.sampler
+        if batches is None
+        else batches.sampler
+        if type(batches) is BatchSampler
+        else chain.from_iterable(batches)
+    )
+    if isinstance(rows, SequentialSampler | RandomSampler | WeightedRandomSampler) or isinstance(
+        loader.dataset, IterableDataset
+    ):
+        return loader.dataset
+    return Subset(loader.dataset, sorted(set(map(int, rows))))
 
 
 def _only(parts: dict[str, Any]) -> Any:

@@ -45,13 +45,13 @@ class CorrelationStudy(Workflow[StudyConfig]):
         names = chosen("source_domain", config.source_domain, names)
         self.pretrainer = Pretrainer(config.backbone, config.seed)
         domains = [one.without(self.pretrainer.start.seen, "trained the starting model").testable() for one in domains]
-        learnt = [
-            domain.of_classes(
-                source_classes(domain, domains, config.pretrain.classes, config.seed),
-                config.pretrain.max_images_per_class,
-            )
-            for domain in domains
-        ]
+        learnt = []
+        for domain in domains:
+            # A domain with too few classes for a source can still be this job's target.
+            count = config.pretrain.classes
+            count = count if domain.name in names else count and min(count, len(domain.classes))
+            classes = source_classes(domain, domains, count, config.seed)
+            learnt.append(domain.of_classes(classes, config.pretrain.max_images_per_class))
         self.sources = [domain for domain in learnt if domain.name in names]
         self.targets = [self._as_target(domain, learnt) for domain in domains if [domain.name] != names]
         self.tasks = {target.name: sample_tasks(target, config.tasks, config.seed) for target in self.targets}
@@ -130,7 +130,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
                 accuracy = head_accuracy(source, domain.test, domain.name)
             details["sources"][domain.name] = {
                 "classes": domain.classes,
-                "training_images": len(domain.train),
+                "training_images": source.model.provenance["images"],
                 "scored_samples": len(source.model.labels),
                 "test_accuracy": accuracy,
             }

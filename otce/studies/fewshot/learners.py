@@ -7,10 +7,11 @@ from safetensors.torch import load_file
 
 from otce.data.episodes import Episodes
 from otce.models.model import WEIGHTS, Model
-from otce.models.runtime import find_device, seeded
+from otce.models.runtime import find_device
 from otce.models.weights import serialised
 from otce.schema.finetune import MetaConfig
 from otce.schema.phase import AugmentConfig
+from otce.seeding import seeded
 from otce.store.cache import Cache
 from otce.store.keys import derive_seed, digest
 from otce.training.fit import Fitter
@@ -28,14 +29,14 @@ def cached_learner(
 ) -> tuple[MetaLearner, str]:
     """Trained on the source's `episodes`, one at a time. It comes with a digest, by which later work is keyed."""
     seed, fitter = derive_seed(episodes.seed, "meta", name), fitter.for_small_fits(logged=True)
-    with seeded(seed, fitter.config):
+    with seeded(seed):
         learner = LEARNERS[name](source, config, episodes.config.ways)
     settings = [name, config.phase, config.maml if name == "maml" else None, source.preprocessing]
     inputs = [source.key(), episodes.images.key, settings, augment, replace(episodes.config, count=1), seed]
     stage = fitter.stage(cache, "sources", None, cached_learner, source.code())
 
     def save(fitter: Fitter, folder: Path) -> None:
-        fitter.fit(learner, EpisodeDataModule(episodes, config, augment, seed), config.phase, f"train {name}")
+        fitter.fit(learner.train(), EpisodeDataModule(episodes, config, augment, seed), config.phase, f"train {name}")
         (folder / WEIGHTS).write_bytes(serialised(learner.state_dict()))
 
     entry = fitter.cached(stage, inputs, save, f"the meta-learner {name}")

@@ -21,7 +21,7 @@ from otce.models.model import Model
 from otce.models.weights import tensors_digest
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.schema.model import Candidate
-from otce.schema.recipe import RecipeConfig
+from otce.schema.recipe import RecipeConfig, with_controls
 from otce.store.files import read_json
 from otce.studies.diagnostics import SOURCE_SAMPLES, FeatureDiagnostics
 from otce.studies.finetuning.attempts import MODEL, RECORD, STAGED, Attempts, at_higher_rate
@@ -88,7 +88,8 @@ class Finetuning(Workflow[FinetuneConfig]):
         )
         self.notes = [*source.notes, *target.notes]
         recipe = self._usable(config.recipes[config.method])
-        further = config.bolder_attempts if config.method in (TUNED, CONTROL) and recipe.finetune.runs else 0
+        tries_again = with_controls([config.method], config.recipes) & {TUNED, CONTROL}
+        further = config.bolder_attempts if tries_again and recipe.finetune.runs else 0
         self.recipes = [recipe, *(at_higher_rate(recipe, 1 + attempt) for attempt in range(further))]
         # The validation images choose the weights, so they shape the model too.
         self.seen = seen | target.train.fingerprints | target.validation.fingerprints

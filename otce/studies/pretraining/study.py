@@ -26,6 +26,7 @@ class PretrainingResult:
     folder: Path
     classes: list[str]
     training_images: int
+    steps: int
     test_images: int
     test_accuracy: float | None
     notes: list[str]
@@ -52,14 +53,34 @@ class Pretraining(Workflow[StudyConfig]):
         self.pretrainer = Pretrainer(config.backbone, config.seed)
         self.domain = self.domain.without(self.pretrainer.start.seen, "trained the starting model")
         self.identify(
-            [name, classes, self.domain.train.key, self.domain.test.key, self.pretrainer.key], self.pretrainer.code
+            [
+                name,
+                classes,
+                self.domain.train.key,
+                self.domain.validation.key,
+                self.domain.test.key,
+                self.pretrainer.key,
+            ],
+            self.pretrainer.code,
         )
 
     def run(self, fitter: Fitter) -> PretrainingResult:
         """Trains the source, unless it is cached, and tests it."""
         config, (name, train, test) = self.config, (self.domain.name, self.domain.train, self.domain.test)
         seed = derive_seed(config.seed, "pretrain", plain(name))
-        model, folder = self.pretrainer.source(name, train, config.pretrain.with_crops(), seed, self.cache, fitter)
+        model, folder = self.pretrainer.source(
+            name, train, config.pretrain.with_crops(), seed, self.cache, fitter, self.domain.validation
+        )
         accuracy = head_accuracy(FeatureCache(model, self.cache, config.trainer), test, name) if test else None
         notes = [*self.domain.notes, *self.cache.ledger.kept]
-        return PretrainingResult(config, name, folder, train.classes, len(train), len(test), accuracy, notes)
+        return PretrainingResult(
+            config,
+            name,
+            folder,
+            train.classes,
+            model.provenance["images"],
+            model.provenance["steps"],
+            len(test),
+            accuracy,
+            notes,
+        )

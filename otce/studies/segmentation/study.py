@@ -17,12 +17,12 @@ from otce.metrics.fitted import OTCE
 from otce.metrics.joint import MOST_CLASS_PAIR_ENTRIES
 from otce.metrics.plugin import jc_otce
 from otce.models.model import WEIGHTS
-from otce.models.runtime import seeded
 from otce.models.segmenter import Segmenter
 from otce.models.weights import serialised
 from otce.schema.checks import require
 from otce.schema.phase import PhaseConfig
 from otce.schema.study import StudyConfig
+from otce.seeding import seeded
 from otce.store.keys import derive_seed
 from otce.studies.measurements import Part
 from otce.studies.plugins import load_metrics
@@ -105,7 +105,7 @@ class SegmentationStudy(Workflow[StudyConfig]):
 def _save_trained(
     frames: Frames, width: int, classes: int, phase: PhaseConfig, seed: int, name: str, fitter: Fitter, folder: Path
 ) -> None:
-    with seeded(seed, fitter.config):
+    with seeded(seed):
         model = Segmenter(width, classes)
     fitter.fit(SegmenterModule(model, phase), FrameDataModule(frames, phase, seed), phase, f"pretrain {name}")
     (folder / WEIGHTS).write_bytes(serialised(model.state_dict()))

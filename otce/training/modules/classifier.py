@@ -33,6 +33,11 @@ class ClassifierModule(LightningModule):
         self.val_metrics = self.configure_metrics()
         self.train()
 
+    @property
+    def backbone(self) -> nn.Module:
+        """The model's, where Lightning's `BackboneFinetuning` looks for it."""
+        return self.model.backbone
+
     def configure_loss(self) -> Callable[..., Tensor]:
         """A module or function of `(logits, labels)`. If it names `features`, it gets those too, (n, width)."""
         if (component := self.phase.loss) is None:
