@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from otce.report.text import number
 from otce.schema.phase import PhaseConfig
+from otce.schema.trainer import COSMETIC_ARGUMENTS, TRAINER_ARGUMENTS
 from otce.store.files import versions, write_text
 from otce.store.identity import without_paths
 
@@ -20,7 +21,7 @@ def write_page(folder: Path, template: str, config: Any, **values: Any) -> None:
 
 
 def render_page(folder: Path, template: str, settings: dict[str, Any], **values: Any) -> None:
-    """Writes `report.html`, with `settings` listed at its foot and a notice if they set `debug`."""
+    """Writes `report.html`, with `settings` listed at its foot and a notice if they change how it was trained."""
     environment = Environment(
         loader=PackageLoader("otce", ""),
         autoescape=True,
@@ -30,6 +31,12 @@ def render_page(folder: Path, template: str, settings: dict[str, Any], **values:
     )
     environment.filters.update(number=number, length_of=_length_of)
     values.setdefault("debug", settings.get("debug"))
+    trainer = settings.get("trainer") or {}
+    values["trainer_arguments"] = [
+        f"trainer.{name}={trainer[name]}"
+        for name in TRAINER_ARGUMENTS
+        if trainer.get(name) is not None and name not in COSMETIC_ARGUMENTS
+    ]
     listed = json.dumps(settings | {"versions": versions()}, indent=2, ensure_ascii=False)
     write_text(folder / "report.html", environment.get_template(template).render(settings=listed, **values))
 
