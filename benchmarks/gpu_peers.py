@@ -40,8 +40,7 @@ def _l2_threshold(x: Tensor) -> float:
 
 
 def _pot(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    gradient = "autodiff" if y.requires_grad else "detach"
-    return ot.solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort, tol=_l2_threshold(x), grad=gradient).plan
+    return ot.solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort, tol=_l2_threshold(x), grad="detach").plan
 
 
 def _geomloss(x: Tensor, y: Tensor, effort: int) -> Tensor:

@@ -22,7 +22,8 @@ from otce.transport.schedule import Schedule
 from otce.transport.subsets import common_rows
 lazy from otce.transport.cpu.sparse import solve_sparse
 
-_MOST_BATCH_ENTRIES = 2**27
+# The entries that the dense back end solves at once, in about 3 GB.
+MOST_BATCH_ENTRIES = 2**27
 
 
 class Cloud(NamedTuple):
@@ -205,7 +206,7 @@ def _batches(problems: Sequence[_Problem]) -> Iterator[list[_Problem]]:
     m = n = 0
     for problem in problems:
         m, n = max(m, problem.shape[0]), max(n, problem.shape[1])
-        if batch and (len(batch) + 1) * m * n > _MOST_BATCH_ENTRIES:
+        if batch and (len(batch) + 1) * m * n > MOST_BATCH_ENTRIES:
             yield batch
             batch, (m, n) = [], problem.shape
         batch.append(problem)
