@@ -7,10 +7,10 @@ BIN := .venv/bin
 demo: .venv/.runtime
 	$(BIN)/python train.py
 
-test: lint
+test: lint .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/.dev
+lint: .venv/.checks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,8 +27,17 @@ $(BIN)/pip:
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[dev]"
+.venv/.checks: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e ".[checks]"
 	@# The tests read only its estimators, which need none of its heavy dependencies.
 	$(BIN)/pip install --no-deps transformer-ranker==0.2.0
 	touch $@ .venv/.runtime
+
+# POT compiles for minutes, which `make -j2` spends on the other packages and on lint.
+.venv/wheels/.built: | $(BIN)/pip
+	$(BIN)/pip wheel --no-deps --wheel-dir $(@D) pot
+	touch $@
+
+.venv/.dev: .venv/.checks .venv/wheels/.built
+	$(BIN)/pip install --find-links .venv/wheels -e ".[dev]"
+	touch $@
