@@ -13,6 +13,7 @@ from benchmarks.configs import configure
 from benchmarks.recipes import _TRIALS, _recipe
 from otce.cli.launch import typed
 from otce.schema.finetune import FinetuneConfig
+from otce.schema.solver import SolverConfig
 from otce.training.modules.finetune import transport_loss
 from support.problems import each_backend, features, oracle_differences
 
@@ -143,7 +144,7 @@ def test_a_recipes_epsilon(name, settings, share, absolute):
     transport = configure("finetune", FinetuneConfig, overrides).recipes[name].transport
     problem = features(40, 30)
     expected = expected_loss(*problem, share) if share else oracle_differences(*problem, absolute)[1]
-    assert float(transport_loss(transport, 0.5)(*problem)) == pytest.approx(expected, abs=1e-3)
+    assert float(transport_loss(transport, SolverConfig(), 0.5)(*problem)) == pytest.approx(expected, abs=1e-3)
 
 
 def test_an_annealing_needs_its_start():

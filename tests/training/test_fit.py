@@ -167,9 +167,10 @@ def test_a_callback_may_unfreeze_layers_and_set_the_final_weights(fit):
     assert weights["head.bias"].tolist() == [7] * 3
 
 
-def test_overfitting_repeats_one_batch(fit):
+def test_overfitting_repeats_one_batch(fit, request):
     still = "trainer.overfit_batches=1", "PHASE.learning_rate=1e-12", "PHASE.batch_size=4", "PHASE.batch_norm=frozen"
-    losses = fit(*still)[1]["loss"].dropna()
+    head = ["pretrain.head_learning_rate=1e-12"] * (request.node.callspec.params["fit"] == "pretraining")
+    losses = fit(*still, *head)[1]["loss"].dropna()
     assert (len(losses), losses.std()) == (4, pytest.approx(0, abs=1e-5))
 
 
