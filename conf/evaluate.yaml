@@ -21,6 +21,11 @@ hydra:
         otce-evaluate target=my/images 'sources=[resnet18.tv_in1k,resnet50.a1_in1k]'    <class>/<image>, or a CSV
         otce-evaluate runs=outputs/my-sweep                                             one report from many jobs
 
+      == Where a table is ambiguous ==
+      columns.label=diagnosis                     also columns.path, columns.split and columns.group
+      no_label=-1                                 the label of rows that have none
+      target_type=classes                         each number, or each list of tags, is a class
+
       == An entry of sources ==
       resnet18.tv_in1k                            a timm model
       outputs/.../sources/amazon                  a saved source or a finetuned model

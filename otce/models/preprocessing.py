@@ -1,6 +1,6 @@
 """How an image becomes a model's input. It travels with the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,13 @@ from timm.data import create_transform
 from torch import Tensor
 from torchvision.transforms import functional
 
+from otce.data.readers.depth import LevelRange
 from otce.data.readers.images import as_viewed
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The fields are those of timm's data configuration."""
+    """The fields are those of timm's data configuration, but for `level_range`."""
 
     size: int
     crop_pct: float = 1.0
@@ -23,6 +24,7 @@ class Preprocessing:
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    level_range: LevelRange | None = None  # black and white in its training images, if they had more than 8 bits
 
     @cached_property
     def _transform(self) -> Any:
@@ -40,7 +42,11 @@ class Preprocessing:
 
     def resized(self, image: Image.Image) -> Tensor:
         """uint8 (3, size, size)."""
-        return self._transform(as_viewed(image))
+        return self._transform(as_viewed(image, self.level_range))
+
+    def with_range(self, level_range: LevelRange | None) -> Preprocessing:
+        """For a model that is trained on images with this range. Images of 8 bits have none, and change nothing."""
+        return replace(self, level_range=level_range or self.level_range)
 
     def normalised(self, images: Tensor) -> Tensor:
         """A model's input from resized images (n, 3, size, size) that run from 0 to 1."""

@@ -21,7 +21,7 @@ class EvaluateConfig(CommandConfig):
 
     name: str = "ranking"
     target: Any = None
-    """Your labelled images: a folder, a list, or a torch Dataset or LightningDataModule as module:function."""
+    """Your labelled images: a folder, a table, or a torch Dataset or LightningDataModule as module:function."""
     sources: list[Any] = field(default_factory=list)
     """The candidate models."""
     runs: str | None = None

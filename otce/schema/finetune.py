@@ -33,7 +33,7 @@ class BenchmarkDataConfig:
     root: str | None = None
     """The folder that holds both data sets."""
     source: Any = None
-    """Your own source images: a folder, a list, or a torch Dataset or LightningDataModule as module:function."""
+    """Your own source images: a folder, a table, or a torch Dataset or LightningDataModule as module:function."""
     target: Any = None
     """Your own images that the episodes are drawn from, in the same forms."""
     how_to_get: str = ""
@@ -142,7 +142,7 @@ class FinetuneConfig(TrainingConfig):
     source_images: Any = None
     """The labelled images that the source was trained on, for the transport term."""
     target: Any = None
-    """Your labelled images: a folder, a list, or a torch Dataset or LightningDataModule as module:function."""
+    """Your labelled images: a folder, a table, or a torch Dataset or LightningDataModule as module:function."""
     method: str = TUNED
     """The recipe to finetune by."""
     bolder_attempts: int = 2

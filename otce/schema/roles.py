@@ -17,6 +17,7 @@ PATHS = INPUT_PATHS + OUTPUT_PATHS
 TEXT = (
     *(*INPUT_PATHS, "output_dir", "cache_dir", "trainer.default_root_dir"),
     *("data.url", "fusion.target", "source_domain", "logger.project", "logger.entity", "logger.group"),
+    *("no_label", "columns.path", "columns.label", "columns.split", "columns.group"),
 )
 # They change where and how fast a run goes, and not what it finds.
 INCIDENTAL = (

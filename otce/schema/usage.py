@@ -6,6 +6,7 @@ from dataclasses import fields
 from otce.errors import InputError
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, META_LEARNERS, TUNED, FinetuneConfig
+from otce.schema.labelling import LABELLING_KEYS
 from otce.schema.recipe import with_controls
 from otce.schema.study import StudyConfig
 from otce.schema.trainer import TRAINER_ARGUMENTS
@@ -46,6 +47,10 @@ def unread_settings(config: Config) -> _Unread:
         return
     if config.sources:
         yield [f"trainer.{name}" for name in ("devices", *TRAINER_ARGUMENTS)], "a ranking trains nothing"
+    if not config.sources and not config.runs:
+        yield LABELLING_KEYS, "it is for your own images, and no target is given"
+    elif config.sources and config.target is None:
+        yield ["columns"], "features come in no table"
     if config.runs:
         ranking = {one.name for one in fields(config)} - {"runs", "output_dir", "logger", "cache_dir", "trainer"}
         yield ranking, "a merge takes its settings from the jobs"
@@ -64,6 +69,8 @@ def _in_study(config: StudyConfig) -> _Unread:
             yield [section], f"analyses does not list {analysis}"
     if not config.data.rendered:
         yield ["data.rendered_images_per_class"], "the data are not rendered"
+    if config.segmentation or (config.data.rendered and not config.data.datasets):
+        yield LABELLING_KEYS, "it is for the classes of your own images"
     if not config.data.archives:
         yield ["data.url"], f"{config.data.title} cannot be downloaded"
     if config.budget.pretrain_epochs != config.pretrain.epochs:
@@ -108,6 +115,8 @@ def _in_finetuning(config: FinetuneConfig) -> _Unread:
     yield ["bolder_attempts", "split", "budget.image_size"], "it is for your own images, and this is a benchmark"
     if config.data.name == "custom":
         yield ["data.root", "data.split"], "data.source and data.target give the images"
+    else:
+        yield LABELLING_KEYS, "it is for your own images, and the benchmark's labels are fixed"
     if "maml" not in methods:
         yield ["meta.maml"], "methods does not list maml"
     if methods.isdisjoint(META_LEARNERS):

@@ -102,3 +102,5 @@ def test_an_unclear_list_is_refused(root, cache, header, cells, message):
 def test_a_column_that_may_be_a_group_is_pointed_out(root, cache):
     path = write_list(root, "path,label,patient", lambda _, index: f",{index}")
     assert "patient" in read_images(path, "target", cache).notes[0]
+    path = write_list(root, "path,label,farm", lambda _, index: f",{index}")
+    assert "farm are not read. If one tells which images belong together" in read_images(path, "target", cache).notes[0]

@@ -14,11 +14,12 @@ from otce.data.dataset import ImageSet, Transform
 from otce.data.readers.folders import ClassFiles, DomainFiles, classes_in
 from otce.data.readers.labelled import checked, folder_images, read_images
 from otce.data.readers.lists import read_list
-from otce.data.readers.names import TRAIN, match
+from otce.data.readers.names import TRAIN, FileFinder
 from otce.data.readers.rendered import CHARACTERS, rendered_root
 from otce.data.splits import of_split
 from otce.errors import InputError
 from otce.schema.finetune import BenchmarkDataConfig
+from otce.schema.labelling import Labelling
 from otce.schema.study import DataConfig
 from otce.store.cache import Cache
 from otce.store.files import user_path
@@ -34,15 +35,22 @@ class Benchmark(NamedTuple):
     notes: list[str]
 
 
-def load_benchmark(config: BenchmarkDataConfig, resize: Transform, cache: Cache, limit: int | None = None) -> Benchmark:
+def load_benchmark(
+    config: BenchmarkDataConfig,
+    resize: Transform,
+    cache: Cache,
+    limit: int | None = None,
+    labelling: Labelling | None = None,
+) -> Benchmark:
     """Both sets, checked and with `resize` as their transform. `limit` caps the images of each class."""
     try:
-        read: Callable[[], tuple[ImageSet, ImageSet]] = getattr(_Reader(config, cache, limit), config.name)
+        reader = _Reader(config, cache, limit, labelling or Labelling())
+        read: Callable[[], tuple[ImageSet, ImageSet]] = getattr(reader, config.name)
         # One copy of each image, so that none is both in a support set and among its queries.
         source, given = map(without_copies, read())
     except InputError as error:
         raise InputError(f"{error}\n{config.how_to_get}".strip()) from None
-    if not (target := without_copies(given.where(lambda sample: sample.fingerprint not in source.fingerprints))):
+    if not (target := without_copies(given.where(lambda sample: not sample.is_among(source.fingerprints)))):
         raise InputError("every image of the target is a copy of one that trains the source")
     copies = len(given) - len(target)
     notes = [*source.notes, *target.notes, *[f"Left out {copies} target images that train the source."] * bool(copies)]
@@ -70,12 +78,13 @@ class _Reader:
     config: BenchmarkDataConfig
     cache: Cache
     limit: int | None
+    labelling: Labelling
 
     def custom(self) -> tuple[ImageSet, ImageSet]:
         if not (self.config.source and self.config.target):
             raise InputError("set data.source and data.target")
-        source = read_images(self.config.source, "data.source", self.cache, self.limit)
-        target = read_images(self.config.target, "data.target", self.cache, self.limit)
+        source = read_images(self.config.source, "data.source", self.cache, self.limit, self.labelling.lenient)
+        target = read_images(self.config.target, "data.target", self.cache, self.limit, self.labelling)
         return of_split(source, TRAIN), target
 
     def rendered(self) -> tuple[ImageSet, ImageSet]:
@@ -126,10 +135,6 @@ class _Reader:
 def _find(root: Path, *places: str) -> Path:
     """The first of `places` that exists under `root`, in any letter case."""
     for place in places:
-        path: Path | None = root
-        for part in place.split("/"):
-            name = match(part, (child.name for child in path.iterdir())) if path and path.is_dir() else None
-            path = path / name if path and name else None
-        if path:
+        if path := FileFinder().find(root, place):
             return path
     raise InputError(f"{root / places[0]} is missing")

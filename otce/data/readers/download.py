@@ -10,7 +10,7 @@ from urllib.request import urlopen
 
 from filelock import FileLock
 
-from otce.data.readers.folders import SPLIT_LISTS, split_lists
+from otce.data.readers.domain_folders import SPLIT_LISTS, split_lists
 from otce.data.readers.lists import read_list
 from otce.data.readers.names import match
 from otce.errors import InputError

@@ -1,18 +1,16 @@
 """Reads an image as a viewer shows it, and fingerprints images by their pixels."""
 
 import hashlib
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
-from otce.progress import progress
-from otce.store.cache import Cache
-from otce.store.ledger import NEW
+from otce.data.readers.depth import FULL_RANGE, LevelRange, as_bytes, deep_levels
 
 # HEIC is listed so that such photos are reported as unreadable, and not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -38,74 +36,81 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Eight threads with an image like this each would fill the memory.
 _LARGE_PIXELS, _ONE_AT_A_TIME = 2**25, Lock()
+# By EXIF orientation.
+_TURNS = frozendict(
+    {
+        2: Image.Transpose.FLIP_LEFT_RIGHT,
+        3: Image.Transpose.ROTATE_180,
+        4: Image.Transpose.FLIP_TOP_BOTTOM,
+        5: Image.Transpose.TRANSPOSE,
+        6: Image.Transpose.ROTATE_270,
+        7: Image.Transpose.TRANSVERSE,
+        8: Image.Transpose.ROTATE_90,
+    }
+)
 
 
-def read_image(path: Path) -> Image.Image:
-    """The file's image as a viewer shows it."""
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The file, not yet decoded. A stack of pages is refused, as no one page stands for it."""
     with Image.open(path) as file, _ONE_AT_A_TIME if file.width * file.height > _LARGE_PIXELS else nullcontext():
-        return as_viewed(file)
+        if file.format == "TIFF" and (pages := _full_pages(file)) > 1:
+            raise ValueError(f"it is a TIFF of {pages} pages; save the page to use, or each page, as a file of its own")
+        yield file
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
-    """8-bit RGB, upright, with anything transparent laid on white."""
-    image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow would clip deep grey images, where a viewer scales them.
-        stored = np.asarray(image, np.float32)
-        levels = np.where(
-            stored == image.info.get("transparency"), 255, stored * (255 if image.mode == "F" else 255 / 65535)
-        )
-        if not 0 <= levels.min() <= levels.max() < 255.5:
-            raise ValueError("its grey levels lie outside 0-65535 (integers) or 0-1 (floats); rescale them")
-        image = Image.fromarray(levels.round().astype(np.uint8))
+def _full_pages(file: Image.Image) -> int:
+    """Smaller pages are thumbnails or the levels of a pyramid."""
+    area, pages = file.width * file.height, 1
+    for page in range(1, getattr(file, "n_frames", 1)):
+        file.seek(page)
+        pages += 2 * file.width * file.height > area
+    file.seek(0)
+    return pages
+
+
+def read_image(path: Path, level_range: LevelRange | None = None) -> Image.Image:
+    """The file's image, as `as_viewed` gives it."""
+    with opened(path) as file:
+        return as_viewed(file, level_range)
+
+
+def as_viewed(image: Image.Image, level_range: LevelRange | None = None) -> Image.Image:
+    """8-bit RGB, upright, with anything transparent laid on white.
+
+    An image of more than 8 bits runs from black to white over `level_range`, or else over all 16 bits.
+    """
+    stored = image
+    if (levels := deep_levels(image)) is not None:
+        if level_range is None and not FULL_RANGE[0] <= levels.min() <= levels.max() <= FULL_RANGE[1]:
+            raise ValueError("its grey levels lie outside 0-65535; rescale them")
+        pixels = as_bytes(levels, level_range)
+        if (transparent := image.info.get("transparency")) is not None:
+            pixels[np.atleast_3d(levels == transparent).all(2)] = 255
+        image = Image.fromarray(pixels)
+    elif image.mode == "F":
+        if not 0 <= (floats := np.asarray(image) * 255).min() <= floats.max() < 255.5:
+            raise ValueError("its grey levels are floats outside 0-1; rescale them, or save them as integers")
+        image = Image.fromarray(floats.round().astype(np.uint8))
+    if (turn := _turn(stored)) is not None:
+        image = image.transpose(turn)
+        # Without its EXIF block, it is never turned again.
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _fingerprint_file(path: Path) -> str | Exception:
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """What sets it upright. Like a viewer, it passes over a damaged EXIF block."""
+    # A TIFF turns itself as it loads, and a PNG may keep its EXIF block at the end.
+    image.load()
     try:
-        image = read_image(path)
-    except Image.DecompressionBombError:
-        return ValueError(f"it is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels; scale it down")
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds.
-        return error
-    return fingerprint(image)
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except SyntaxError, ValueError, TypeError, OSError, struct.error:
+        return None
 
 
 def fingerprint(image: Image.Image) -> str:
     """A digest of an RGB image's pixels."""
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
-
-
-def _stamp(path: Path) -> str:
-    """Changes whenever the file does: unlike mtime, ctime cannot be set back."""
-    if not path.exists():
-        return f"{path}:missing"
-    status = path.stat()
-    return f"{path}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def fingerprint_images(folder: Path, paths: Sequence[Path], cache: Cache) -> tuple[dict[Path, str], list[str]]:
-    """A digest of each image's pixels, and a line on each that cannot be read. Unchanged files are read once."""
-    stage = cache.stage("images", _fingerprint_file)
-    known = stage.read(str(folder)) or {}
-    stamps = {path: _stamp(path) for path in paths}
-    fingerprints = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
-    new, faults = [path for path in stamps if path not in fingerprints], []
-    cache.ledger.reuse(stage.name, len(fingerprints))
-    cache.ledger.compute(stage.name, stage.why_not_read(str(folder)) if new else NEW, len(new))
-    with ThreadPoolExecutor(8) as pool, progress(f"Checking {folder.name}", len(new), "image") as bar:
-        for path, outcome in zip(new, pool.map(_fingerprint_file, new), strict=True):
-            if isinstance(outcome, str):
-                fingerprints[path] = outcome
-            else:
-                faults.append(f"{path}: {outcome}")
-            bar.update()
-    if new:
-        stage.write(str(folder), {stamps[path]: pixels for path, pixels in fingerprints.items()})
-    return fingerprints, faults

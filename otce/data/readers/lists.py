@@ -1,140 +1,198 @@
-"""Reads a list of image files and their labels: a table with a header, or a path and a label on each line."""
+"""Reads tables and plain lists of images and their labels."""
 
-import csv
-import posixpath
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from otce.data.readers.images import IMAGE_SUFFIXES
-from otce.data.readers.names import SPLIT_NAMES, plain
-from otce.errors import InputError, listing
+import pandas as pd
 
-_COLUMNS = {
-    "name": {"filename", "file", "filepath", "path", "image", "imagepath"},
-    "label": {"label", "class", "category", "classname"},
-    "split": {"split"},
-    "group": {"group", "groupid"},
-}
-_SEPARATORS = ",;\t|"
-_IMAGE = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
-_NAMES_IMAGE = re.compile(rf"({_IMAGE})\b", re.IGNORECASE)
-# A path may hold spaces and separators, so it is known by its ending.
-_PAIR = re.compile(rf'"?(.*?(?:{_IMAGE}))"?[ {_SEPARATORS}]+"?([^"{_SEPARATORS}]+)"?[ {_SEPARATORS}]*', re.IGNORECASE)
+from otce.data.dataset import ImageSet, Sample
+from otce.data.readers.columns import find_path_column, find_roles, known_keys, labels_of
+from otce.data.readers.folders import ClassFiles
+from otce.data.readers.images import IMAGE_SUFFIXES
+from otce.data.readers.labels import TAGS_REFUSED, read_labels
+from otce.data.readers.locating import Locator, Row, as_relative
+from otce.data.readers.names import SPLIT_NAMES, TRAIN, plain, spelling_key
+from otce.data.readers.tables import NAMES_IMAGE, column_key, read_table
+from otce.errors import InputError, listing
+from otce.schema.labelling import NO_COLUMN, Labelling
+
+_MISFIT = "needs an image's name and then its one label"
 
 
 class Line(NamedTuple):
-    """One row of a list, with its line number."""
+    """One labelled row of a table, with the table's place among those read, and its line number."""
 
+    table: int
     number: int
-    name: str = ""
-    label: str = ""
-    split: str | None = None  # None without such a column
-    group: str | None = None
+    name: str
+    label: str
+    split: str | None  # None where nothing gives one
+    group: str | None
 
 
 class ImageList(NamedTuple):
-    """What a list holds, what is wrong with it, and the columns that are not read."""
+    """What tables hold, and what is wrong with them."""
 
     lines: list[Line]  # the sound ones; a name may come again with the same values
     faults: list[str]
-    other_columns: list[str]
+    notes: list[str]
 
 
-def read_list(path: Path, images: Path) -> dict[str, list[Path]]:
+@contextmanager
+def naming(*paths: Path) -> Iterator[None]:
+    """Puts the files or folders before an error about them."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(str, paths))}: {error}") from None
+
+
+def read_list(path: Path, images: Path, labelling: Labelling | None = None) -> ClassFiles:
     """The files of each label, under `images`."""
-    lines, faults, _ = parse_list(path)
-    if faults:
-        raise InputError(f"{path} cannot be read as a list of images:{listing(faults)}")
-    classes: dict[str, list[Path]] = {}
+    lines, faults, _ = parse_lists({path: None}, labelling or Labelling(), [Locator(path)])
+    _require_sound([path], faults + [_clash(path, *pair) for pair in _clashes(lines, [line.name for line in lines])])
+    classes: ClassFiles = {}
     for name, label in {line.name: line.label for line in lines}.items():
         classes.setdefault(label, []).append(images / name)
     return classes
 
 
-def parse_list(path: Path) -> ImageList:
-    """Labels and groups that differ only in letter case are one."""
+def listed_images(tables: dict[Path, str | None], labelling: Labelling) -> tuple[ImageSet, list[str]]:
+    """In the tables' order and not yet checked, with a sentence on each faulty line.
+
+    `tables` maps each to the split of its rows, which a column may override.
+    """
+    paths, locators = list(tables), list(map(Locator, tables))
+    lines, faults, notes = parse_lists(tables, labelling, locators)
+    located, roots = dict[Line, Path](), []
+    for place, (path, locator) in enumerate(zip(paths, locators, strict=True)):
+        if not (own := [line for line in lines if line.table == place]):
+            continue
+        root, matches = locator.locate([Row(line.name, line.label, line.split) for line in own])
+        _require_found(path, own, matches)
+        roots.append(root)
+        for line, files in zip(own, matches, strict=True):
+            if files:
+                located[line] = files[0]
+            else:
+                faults.append(f"{path}, line {line.number}: no image is named {line.name}")
+    for line, other in list(_clashes(list(located), list(located.values()))):
+        faults.append(_clash(paths[line.table], line, other))
+        del located[line]
+    if not located:
+        _require_sound(paths, faults)
+    with naming(*paths):
+        _require_whole_groups(list(located))
+    samples = [Sample(file, line.label, split=line.split or TRAIN, group=line.group) for line, file in located.items()]
+    root = roots[0] if len(set(roots)) == 1 else _common_folder(paths)
+    return ImageSet(samples, list(dict.fromkeys(one.label for one in samples)), root, tuple(notes)), faults
+
+
+def named_files(path: Path, labelling: Labelling) -> set[Path]:
+    """The files that a table may mean, whatever else it holds. None if it is no table of images."""
+    locator = Locator(path)
     try:
-        given, other_columns = _lines(path.read_text(encoding="utf-8-sig").split("\n"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from None
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read as a list of images: {error}") from None
-    if not given:
-        raise InputError(f"{path} lists no image: give each line a path and a label, or a header of path and label")
-    spellings: dict[str, str] = {}
-    first: dict[str, Line] = {}
-    lines, faults = [], []
-    for raw in given:
-        line = raw._replace(
-            name=posixpath.normpath(raw.name.replace("\\", "/")),
-            label=spellings.setdefault(plain(raw.label), raw.label),
-            split=raw.split and SPLIT_NAMES.get(plain(raw.split), ""),
-            group=plain(raw.group) if raw.group else None,
-        )
-        if not raw.name or not raw.label:
-            faults.append(f"line {line.number} needs an image's name and then its one label")
-        elif line.split == "":
-            faults.append(f"line {line.number}: the split is {raw.split!r}, and must be train, val or test")
-        elif unlike := [
-            pair for pair in zip(first.setdefault(line.name, line)[2:], line[2:], strict=True) if pair[0] != pair[1]
-        ]:
-            faults.append(f"line {line.number}: {line.name} is listed under both {unlike[0][0]} and {unlike[0][1]}")
+        cells = read_table(path, known_keys(labelling)).cells
+        names = cells[find_path_column(cells, labelling.lenient, locator.is_image)]
+    except InputError:
+        return set()
+    matches = locator.locate([Row(as_relative(name), "", None) for name in names if name])[1]
+    return {file for files in matches for file in files}
+
+
+def parse_lists(tables: dict[Path, str | None], labelling: Labelling, locators: Sequence[Locator]) -> ImageList:
+    """The tables as one, so that a test table without labels has the columns of its training table."""
+    paths, splits = list(tables), list(tables.values())
+    if labelling.columns.split == NO_COLUMN:
+        splits = [None] * len(paths)
+    cells, faults = _joined(paths, labelling)
+    with naming(*paths):
+        if cells.empty:
+            raise InputError(f"it lists no image{listing(faults)}")
+        roles = find_roles(cells, labelling, lambda name: any(one.is_image(name) for one in locators))
+        labels = labels_of(cells, roles.label)
+        classes, notes = read_labels(labels.tolist(), labelling, from_table=True)
+        if not any(classes.values()):
+            raise InputError(f"no row has a label in {', '.join(roles.label)}, from line {cells.index[0][1]} on")
+    absent = [""] * len(cells)
+    groups = {group: spelling_key(group) for group in cells[roles.group].unique()} if roles.group else {}
+    columns = (cells[name].tolist() if name else absent for name in (roles.path, roles.split, roles.group))
+    lines = []
+    for (table, number), label, name, split, group in zip(cells.index, labels.tolist(), *columns, strict=True):
+        # A row with another separator is one cell, and only seems to have no label.
+        if not name or (not label and re.search(NAMES_IMAGE, name) and Path(name).suffix.lower() not in IMAGE_SUFFIXES):
+            faults.append(f"{paths[table]}, line {number} {_MISFIT}")
+        elif (known := classes[label]) is None:
+            continue
+        elif (part := SPLIT_NAMES.get(plain(split)) if split else splits[table]) is None and roles.split:
+            faults.append(f"{paths[table]}, line {number}: the split is {split!r}, and must be train, val or test")
         else:
-            lines.append(line)
-    return ImageList(lines, faults, other_columns)
+            lines.append(Line(table, number, as_relative(name), known, part, groups.get(group) or None))
+    return ImageList(lines, faults, [*roles.notes, *notes])
 
 
-def _lines(lines: list[str]) -> tuple[list[Line], list[str]]:
-    """Anything above the header, or above the first image if there is none, is a title."""
-    for start, line in enumerate(lines):
-        for separator in f"{_SEPARATORS} ":
-            header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-            words = [re.sub(r"[\s_-]", "", cell).casefold() for cell in header]
-            columns = {key: [at for at, word in enumerate(words) if word in names] for key, names in _COLUMNS.items()}
-            # With only a path and a label between spaces, the path may hold spaces too.
-            if columns["name"] and columns["label"] and (separator != " " or columns["split"] or columns["group"]):
-                if twice := [" and ".join(header[at] for at in cells) for cells in columns.values() if len(cells) > 1]:
-                    raise csv.Error(f"its columns {twice[0]} mean the same: remove or rename one")
-                return _under_header(
-                    lines, start, separator, {key: cells[0] for key, cells in columns.items() if cells}
-                )
-        if _NAMES_IMAGE.search(line):
-            pairs = list(_pairs(lines, start))
-            endings = {plain(one.label.partition(" ")[2].rpartition(" ")[2]) for one in pairs}
-            if endings <= SPLIT_NAMES.keys() and len(endings) > 1:
-                raise csv.Error("each label ends in a split: add a header of path, label and split")
-            return pairs, []
-    return [], []
+def _joined(paths: Sequence[Path], labelling: Labelling) -> tuple[pd.DataFrame, list[str]]:
+    """The cells by table and line, and a sentence on each line that does not fit."""
+    parts, faults, spellings = [], [], dict[str, str]()
+    for path in paths:
+        with naming(path):
+            cells, misfits = read_table(path, known_keys(labelling))
+        parts.append(cells.set_axis([spellings.get(column_key(name), name) for name in cells.columns], axis=1))
+        spellings |= {column_key(name): name for name in parts[-1].columns}
+        faults += [f"{path}, line {number} {_MISFIT}" for number in misfits]
+    return pd.concat(parts, keys=range(len(parts))).fillna(""), faults
 
 
-def _under_header(
-    lines: list[str], start: int, separator: str, columns: dict[str, int]
-) -> tuple[list[Line], list[str]]:
-    header, *rest = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    # Lists that were joined repeat their header.
-    rows = {
-        number: [cell.strip() for cell in row] + [""] * len(header)
-        for number, row in enumerate(rest, start + 2)
-        if "".join(row).strip() and row != header
-    }
-    others = [at for at, name in enumerate(header) if name.strip() and at not in columns.values()]
-    # A split is known by its values, whatever its column is called.
-    splits = [at for at in others if {plain(row[at]) for row in rows.values()} <= SPLIT_NAMES.keys()]
-    if rows and splits and "split" not in columns:
-        if len(splits) > 1:
-            raise csv.Error(f"{' and '.join(header[at] for at in splits)} both hold splits: name the one to use split")
-        columns, others = columns | {"split": splits[0]}, [at for at in others if at != splits[0]]
-    parsed = [
-        Line(number) if any(row[len(header) :]) else Line(number, **{key: row[at] for key, at in columns.items()})
-        for number, row in rows.items()
-    ]
-    return parsed, [header[at].strip() for at in others]
+def _require_sound(paths: Sequence[Path], faults: Sequence[str]) -> None:
+    if faults:
+        raise InputError(f"{' and '.join(map(str, paths))} cannot be read as a list of images:{listing(faults)}")
 
 
-def _pairs(lines: list[str], start: int) -> Iterator[Line]:
-    for number, line in enumerate(lines[start:], start + 1):
-        if line.strip(f' "{_SEPARATORS}'):
-            pair = _PAIR.fullmatch(line.strip())
-            yield Line(number, pair[1], pair[2].strip()) if pair else Line(number)
+def _require_found(path: Path, lines: Sequence[Line], matches: Sequence[Sequence[Path]]) -> None:
+    """Where the whole column is at fault, one sentence says so."""
+    if not any(matches):
+        raise InputError(
+            f"{path}: none of its {len(lines)} names, such as {lines[0].name}, is an image in its folder, "
+            "beneath it or in the working directory. "
+            "Put the table beside the images, or set columns.path to another column"
+        )
+    for line, files in zip(lines, matches, strict=True):
+        if len(files) > 1:
+            raise InputError(
+                f"{path}, line {line.number}: {line.name} may be {files[0]} or {files[1]}. "
+                "Give whole paths, or put the table in the folder that it means"
+            )
+
+
+def _clashes(lines: Sequence[Line], files: Sequence[object]) -> Iterator[tuple[Line, Line]]:
+    """Each line that gives its file another label, split or group than an earlier one, with that one."""
+    first: dict[object, Line] = {}
+    for line, file in zip(lines, files, strict=True):
+        if (other := first.setdefault(file, line))[3:] != line[3:]:
+            yield line, other
+
+
+def _clash(path: Path, line: Line, other: Line) -> str:
+    was, now = next(pair for pair in zip(other[3:], line[3:], strict=True) if pair[0] != pair[1])
+    why = f", and {TAGS_REFUSED}" * (line.label != other.label)
+    return f"{path}, line {line.number}: {line.name} is listed under both {was} and {now}{why}"
+
+
+def _require_whole_groups(lines: Sequence[Line]) -> None:
+    splits = defaultdict(set)
+    for line in lines:
+        if line.group and line.split:
+            splits[line.group].add(line.split)
+    if crossing := [f"{group}: {' and '.join(sorted(parts))}" for group, parts in splits.items() if len(parts) > 1]:
+        raise InputError(
+            "these groups cross the given split. Move each to one side, set columns.split=none to have a split drawn, "
+            f"or columns.group=none if they are no groups:{listing(crossing)}"
+        )
+
+
+def _common_folder(paths: Sequence[Path]) -> Path:
+    return next(folder for folder in paths[0].parents if all(path.is_relative_to(folder) for path in paths))

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from otce.data.readers.depth import LevelRange, common_range, deep_levels, extent
 from otce.data.readers.folders import classes_in
-from otce.data.readers.images import read_image
+from otce.data.readers.images import opened, read_image
 from otce.data.readers.names import chosen, match, plain
 from otce.errors import InputError, listing
 from otce.progress import progress
@@ -94,11 +97,11 @@ def _paired_files(root: Path) -> dict[Path, Path]:
 
 def _read(files: dict[Path, Path], config: SegmentationConfig) -> dict[Path, Frames]:
     """All are brought to the first frame's shape."""
-    read, faults, size = {}, [], None
+    read, faults, size, level_range = {}, [], None, _level_range(files)
     with progress("Reading frames", len(files), "frame") as bar:
         for frame, mask in files.items():
             try:
-                image = read_image(frame)
+                image = read_image(frame, level_range)
                 size = size or (round(image.width * config.frame_height / image.height), config.frame_height)
                 pixels = torch.from_numpy(np.array(image.resize(size, Image.Resampling.BILINEAR))).permute(2, 0, 1)
                 labels = _read_mask(mask, image.size, size, config)
@@ -109,6 +112,16 @@ def _read(files: dict[Path, Path], config: SegmentationConfig) -> dict[Path, Fra
     if faults:
         raise InputError(f"{len(faults)} frames cannot be used:{listing(faults)}")
     return read
+
+
+def _level_range(frames: Iterable[Path]) -> LevelRange | None:
+    extents = []
+    for frame in frames:
+        # A frame that cannot be read is named when it is read.
+        with suppress(Exception), opened(frame) as file:
+            if (levels := deep_levels(file)) is not None:
+                extents.append(extent(levels))
+    return common_range(extents) if extents else None
 
 
 def _read_mask(path: Path, given: tuple[int, int], size: tuple[int, int], config: SegmentationConfig) -> Tensor:

@@ -1,8 +1,10 @@
 """Reads a torch Dataset or a LightningDataModule in place, with no export to files."""
 
 import copy
+import math
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import (
     BatchSampler,
@@ -27,11 +30,15 @@ lazy from torchvision.transforms import v2
 
 from otce.components import with_arguments
 from otce.data.dataset import ImageSet, Sample
+from otce.data.readers.checking import Inspection, inspection, scaled_fingerprint, with_inspections
+from otce.data.readers.depth import FULL_RANGE, LevelRange, as_bytes, deep_levels
 from otce.data.readers.images import as_viewed, fingerprint
+from otce.data.readers.labels import TAGS_REFUSED, with_classes
 from otce.data.readers.names import SPLIT_NAMES, TEST, TRAIN, VALIDATION, plain
 from otce.errors import InputError
 from otce.progress import progress
 from otce.schema.components import as_component, is_component
+from otce.schema.labelling import CLASSES, Labelling
 from otce.seeding import seeded
 
 _READ_TWICE = 64
@@ -41,16 +48,25 @@ _CLASSES_EXPECTED = 100
 _ONE_AT_A_TIME = Lock()
 
 
-def read_torch_data(setting: str, data: Any, limit: int | None = None) -> ImageSet:
+def read_torch_data(setting: str, data: Any, labelling: Labelling, limit: int | None = None) -> ImageSet:
     """Every item is read once, so the cache's keys follow the pixels themselves."""
     try:
         # So that a `random_split` without a generator is the same in every run.
         with seeded(0):
             parts = _datasets(data)
-        samples = [one for split, dataset in parts.items() for one in _samples(setting, dataset, split, limit)]
+        items = [one for split, dataset in parts.items() for one in _items(setting, dataset, split, labelling, limit)]
+        inspections = {sample.path: found for sample, found in items}
+        images = with_classes(ImageSet([sample for sample, _ in items], []), labelling)
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
-    return ImageSet(samples, list(dict.fromkeys(sample.label for sample in samples)))
+    images = with_inspections(images, [inspections[sample.path] for sample in images.samples])
+    return replace(images, samples=[_scaled(one, images.level_range) if one.levels else one for one in images.samples])
+
+
+def _scaled(sample: Sample, level_range: LevelRange | None) -> Sample:
+    assert sample.reader
+    reader = partial(sample.reader, level_range=level_range)  # type: ignore[call-arg]
+    return sample._replace(fingerprint=scaled_fingerprint(reader()), reader=reader)
 
 
 def _datasets(data: Any) -> dict[str, Any]:
@@ -143,8 +159,10 @@ def _class_names(dataset: Any) -> list[str]:
     return names if len(set(names)) == len(names) else []
 
 
-def _samples(setting: str, dataset: Any, split: str, limit: int | None) -> list[Sample]:
-    names, samples = _class_names(dataset), []
+def _items(
+    setting: str, dataset: Any, split: str, labelling: Labelling, limit: int | None
+) -> list[tuple[Sample, Inspection]]:
+    names, items = _class_names(dataset), []
     rows = range(len(dataset))
     if limit:
         rows = sorted(np.random.default_rng(0).permutation(len(dataset))[: limit * _CLASSES_EXPECTED].tolist())  # type: ignore[assignment]
@@ -152,41 +170,62 @@ def _samples(setting: str, dataset: Any, split: str, limit: int | None) -> list[
         for row in rows:
             try:
                 image, label, *_ = dataset[row]
-                name, pixels = _label_name(label, names), fingerprint(_as_image(image))
+                name, found = _label_name(label, names, labelling), _inspection(image)
             except Exception as error:  # This runs the user's code.
                 raise InputError(f"item {row} is no image with one class: {error}") from error
-            samples.append(Sample(Path(split, str(row)), name, pixels, split, None, partial(_read, dataset, row)))
+            items.append((Sample(Path(split, str(row)), name, split=split, reader=partial(_read, dataset, row)), found))
             bar.update()
-    if any(fingerprint(sample.open()) != sample.fingerprint for sample in samples[:_READ_TWICE]):
+    if any(fingerprint(sample.open()) != found.fingerprint for sample, found in items[:_READ_TWICE]):
         raise InputError(
             "its images differ each time they are read, so copies could cross the split and nothing could be cached: "
             "take the random transforms out, and set a phase's augment.* instead"
         )
-    return samples
+    return items
 
 
-def _read(dataset: Any, row: int) -> Image.Image:
+def _read(dataset: Any, row: int, level_range: LevelRange | None = FULL_RANGE) -> Image.Image:
     with _ONE_AT_A_TIME:
         image = dataset[row][0]
-    return _as_image(image)
+    return _as_image(image, level_range)
 
 
-def _label_name(label: Any, names: list[str]) -> str:
+def _label_name(label: Any, names: list[str], labelling: Labelling) -> str:
     if isinstance(label, str):
         return label
     try:
-        number = operator.index(label.item() if hasattr(label, "item") else label)
+        value = label.item() if hasattr(label, "item") else label
+        is_fraction = isinstance(value, float) and not value.is_integer()
+        if is_fraction and (math.isnan(value) or labelling.target_type == CLASSES):
+            return f"{value:.7g}"
+        number = operator.index(int(value) if isinstance(value, float) and not is_fraction else value)
     except TypeError, ValueError, RuntimeError:
-        raise ValueError(f"its label must be one integer or string, and is {str(label)[:60]}") from None
-    if names and not 0 <= number < len(names):
+        cause = (
+            "target_type=regression is not supported yet, and target_type=classes makes each number a class"
+            if math.prod(np.shape(label)) == 1
+            else TAGS_REFUSED
+        )
+        raise ValueError(f"its label must be one integer or string, and is {str(label)[:60]}; {cause}") from None
+    # A negative number may stand for no label.
+    if names and number >= len(names) and str(number) not in (labelling.marks or ()):
         raise ValueError(f"its label is {number}, and the data set has {len(names)} classes")
-    return names[number] if names else str(number)
+    return names[number] if 0 <= number < len(names) else str(number)
 
 
-def _as_image(image: Any) -> Image.Image:
-    """From a PIL image, or from an array or tensor with its channels first, last or absent."""
+def _inspection(image: Any) -> Inspection:
     if isinstance(image, Image.Image):
-        return as_viewed(image)
+        return inspection(partial(as_viewed, image), deep_levels(image))
+    pixels = _channels_last(image)
+    return inspection(partial(_from_pixels, pixels), pixels if pixels.dtype == np.uint16 else None)
+
+
+def _as_image(image: Any, level_range: LevelRange | None) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return as_viewed(image, level_range)
+    return _from_pixels(_channels_last(image), level_range)
+
+
+def _channels_last(image: Any) -> NDArray[Any]:
+    """From an array or tensor with its channels first, last or absent. A grey image gets none."""
     pixels = image.detach().cpu().numpy() if isinstance(image, torch.Tensor) else np.asarray(image)
     channels = [axis for axis in (0, 2) if pixels.ndim == 3 and pixels.shape[axis] in (1, 3, 4)]
     if channels:
@@ -194,11 +233,17 @@ def _as_image(image: Any) -> Image.Image:
         pixels = np.moveaxis(pixels, channels[0 if isinstance(image, torch.Tensor) else -1], 2)
     elif pixels.ndim != 2:
         raise ValueError(f"its shape is {pixels.shape}")
-    if pixels.dtype != np.uint8:
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+
+
+def _from_pixels(pixels: NDArray[Any], level_range: LevelRange | None) -> Image.Image:
+    if pixels.dtype == np.uint16:
+        pixels = as_bytes(pixels, level_range)
+    elif pixels.dtype != np.uint8:
         if pixels.dtype.kind != "f" or not -1e-3 <= pixels.min() <= pixels.max() <= 1 + 1e-3:
             raise ValueError(
-                f"its {pixels.dtype} values run from {pixels.min():.3g} to {pixels.max():.3g}: give bytes, or floats "
-                "from 0 to 1 that are not normalised"
+                f"its {pixels.dtype} values run from {pixels.min():.3g} to {pixels.max():.3g}: give uint8 or uint16, "
+                "or floats from 0 to 1 that are not normalised"
             )
         pixels = (255 * pixels.astype(np.float32)).round().astype(np.uint8)
-    return as_viewed(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+    return as_viewed(Image.fromarray(pixels))
