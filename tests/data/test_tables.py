@@ -106,6 +106,8 @@ def test_ambiguous_columns_name_the_setting_that_settles_them(header, row, messa
         ("path,label,notes", lambda i: f'{i:03}.png,{name(i)},"a\nb"' + ",c" * (i == 2), "line 6 needs"),
         ("path,label", lambda i: f"{i:03}.png{',;'[i == 3]}{name(i)}", "line 5 needs"),
         ("", lambda i: f"{i:03}.png {name(i)} p{i // 2}", "one label or several columns"),
+        ("path,a,b,c", lambda i: f"{i:03}.png,{one_hot(i, ('0', '1' if i else 'x'))}", "a has 'x' in line 2"),
+        ("path,a,b,c,note", lambda i: f"{i:03}.png,{one_hot(i)},ok", r"one-hot columns, such as \[a,b,c\]"),
         ("", lambda i: f"{i:03},{name(i)}", "add a header"),
         ("id,label", lambda i: f"scan{i},{name(i)}", "none of its 12 names, such as scan0, is an image"),
         ("file_name,text", lambda i: f"{i:03}.png,photo number {i}", "unclear which of its columns holds the labels"),

@@ -25,6 +25,7 @@ GROUP_KEYS = (*_GROUPS, *_OTHER_GROUPS)
 _FLAGS = frozendict({"": False, "0": False, "1": True, "false": False, "true": True})
 _ROWS_TRIED = 200
 _FEWEST_CAPTIONS = 10
+_FEWEST_FLAGS = 0.9
 
 
 class Roles(NamedTuple):
@@ -75,11 +76,8 @@ def find_path_column(cells: pd.DataFrame, labelling: Labelling, is_image: Callab
     found = [name for name in cells.columns if 2 * tried[name].str.contains(NAMES_IMAGE).sum() > len(tried)]
     if not found and len(paths) != 1:
         # Any small numbers would name files such as 1.jpg, but only ids differ from row to row.
-        ids = (
-            paths
-            or _with_keys(cells, _IDS)
-            or [name for name in cells.columns if 2 * cells[name].nunique() > len(cells)]
-        )
+        varied = [name for name in cells.columns if 2 * cells[name].nunique() > len(cells)]
+        ids = paths or _with_keys(cells, _IDS) or varied
         found = [name for name in ids if any(map(is_image, tried[name]))] or (ids if len(ids) == 1 else [])
     found = [name for name in found if name in paths] or found or paths
     if len(found) != 1:
@@ -93,9 +91,13 @@ def labels_of(cells: pd.DataFrame, columns: Sequence[str]) -> pd.Series[str]:
     """Each row's label, which is empty where it has none."""
     if len(columns) == 1:
         return cells[columns[0]]
-    if unlike := [name for name in columns if not _is_flag(cells[name])]:
-        raise InputError(f"several label columns must be one-hot, and {unlike[0]} holds more than 0 and 1")
-    flags = pd.DataFrame({name: cells[name].map(lambda value: _FLAGS[spelling_key(value)]) for name in columns})
+    for name in columns:
+        if len(unlike := cells[name][~_are_flags(cells[name])]):
+            raise InputError(
+                f"one-hot columns hold 0 and 1, but {name} has {unlike.iloc[0]!r} in line {unlike.index[0][1]}"
+            )
+    values = cells[list(columns)]
+    flags = values.isin([value for value in pd.unique(values.to_numpy().ravel()) if _FLAGS[spelling_key(value)]])
     if len(tagged := flags[flags.sum(axis=1) > 1]):
         raise InputError(
             f"{len(tagged)} rows have a 1 in several columns, such as {' and '.join(tagged.columns[tagged.iloc[0]])}, "
@@ -153,19 +155,23 @@ def _label_by_name(cells: pd.DataFrame, free: list[str]) -> list[str]:
 
 def _label_by_values(cells: pd.DataFrame, free: list[str]) -> list[str]:
     """The only column that is left, unless it holds captions, or else one-hot columns."""
+    free = [name for name in free if (cells[name] != "").any()]
+    # A stray cell in one is named later.
+    flags = [name for name in free if _are_flags(cells[name]).mean() > _FEWEST_FLAGS]
     if len(free) == 1:
         texts = cells[free[0]][cells[free[0]].str.contains(r"[^\d.,eE+-]")]
         if len(texts) < _FEWEST_CAPTIONS or not texts.is_unique:
             return free
-    elif free and all(_is_flag(cells[name]) for name in free):
+    elif free and flags == free:
         return free
     if not free:
         raise InputError(f"it has no column of labels, but only {_listed(list(cells.columns))}")
-    raise _unclear(cells, "label", "holds the labels", free)
+    one_hot = f", or to a list of one-hot columns, such as [{','.join(flags[:20])}]" * (len(flags) > 1)
+    raise InputError(f"{_unclear(cells, 'label', 'holds the labels', free)}{one_hot}")
 
 
-def _is_flag(column: pd.Series[str]) -> bool:
-    return all(spelling_key(value) in _FLAGS for value in column.unique())
+def _are_flags(column: pd.Series[str]) -> pd.Series[bool]:
+    return column.isin([value for value in column.unique() if spelling_key(value) in _FLAGS])
 
 
 def _split(cells: pd.DataFrame, free: list[str]) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
+from PIL.TiffImagePlugin import PLANAR_CONFIGURATION
 
 # The stored levels that are shown as black and as white. None stands for all 16 bits, as in a viewer.
 type LevelRange = tuple[int, int]
@@ -16,7 +17,7 @@ FULL_RANGE = 0, 65535
 _BYTE_LEVELS = 256
 # The share of an image's pixels at either end that may be dead or hot.
 _STRAY_PIXELS = 0.001
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?|R);16[BLN]")
 
 
 def deep_levels(image: Image.Image) -> NDArray[Any] | None:
@@ -24,7 +25,12 @@ def deep_levels(image: Image.Image) -> NDArray[Any] | None:
     if image.mode.startswith("I"):
         return np.asarray(image, np.int32)
     if isinstance(image, ImageFile.ImageFile) and image.tile and _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0])):
-        return 256 * _colour_bytes(image, low=False).astype(np.int32) + _colour_bytes(image, low=True)
+        is_packed_planes = image.tile[0].codec_name == "libtiff" and image.getexif().get(PLANAR_CONFIGURATION) == 2
+        high = _colour_bytes(image, low=False).astype(np.int32)
+        # Of these Pillow can give only the high bytes, which do for a bright image.
+        if is_packed_planes and high.max() < _BYTE_LEVELS // 4:
+            raise ValueError("its 16-bit colours lie in separate, compressed planes; save it as PNG, or uncompressed")
+        return _BYTE_LEVELS * high + _colour_bytes(image, low=True)
     return None
 
 

@@ -45,22 +45,22 @@ class Locator:
     def is_image(self, name: str) -> bool:
         """Whether a name or an id stands for any image."""
         name = as_relative(name)
-        return bool(name) and (any(_is_file(place / name) for place in self._places) or bool(self._matches(name)))
+        return bool(name) and (any((place / name).is_file() for place in self._places) or bool(self._matches(name)))
 
     def locate(self, rows: Sequence[Row]) -> tuple[Path, list[list[Path]]]:
         """The folder that the names start from, and the files that each row may mean."""
         tried = [row.name for row in rows[:: max(1, len(rows) // _PATHS_TRIED)]]
-        found = {place: sum(_is_file(place / name) for name in tried) for place in self._places}
+        found = {place: sum((place / name).is_file() for name in tried) for place in self._places}
         root = max(found, key=found.__getitem__)
         if 2 * found[root] <= len(tried):
             matches = [self._matches(row.name) for row in rows]
-            if sum(map(bool, matches)) * len(tried) > found[root] * len(rows):
+            if _found(matches) * len(tried) > found[root] * len(rows):
                 return self.folder, self._narrowed(rows, matches)
             if not found[root]:
                 return root, matches
         finder = FileFinder()
         return root, [
-            [path if _is_file(path := root / row.name) else finder.find(root, row.name) or path] for row in rows
+            [path if (path := root / row.name).is_file() else finder.find(root, row.name) or path] for row in rows
         ]
 
     @cached_property
@@ -93,20 +93,24 @@ class Locator:
             lambda _, folder: not _IMAGE_WORDS.isdisjoint(words(folder)),
         ]
         depth = len(self.folder.parts)
-        for rule in rules:
-            if all(len(paths) < 2 for paths in matches):
-                break
-            kept = [
+
+        def following(rule: Callable[[Row, str], bool]) -> list[list[Path]]:
+            return [
                 [path for path in paths if any(rule(row, folder) for folder in path.parts[depth:-1])]
                 for row, paths in zip(rows, matches, strict=True)
             ]
-            if 10 * sum(map(bool, kept)) >= 9 * sum(map(bool, matches)):
-                matches = kept
+
+        while _unclear(matches):
+            clearer = (kept for kept in map(following, rules) if _unclear(kept) < _unclear(matches))
+            if 2 * _found(best := max(clearer, key=_found, default=[])) <= _found(matches):
+                break
+            matches = best
         return matches
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # A cell may be too long for a name.
-        return False
+def _found(matches: list[list[Path]]) -> int:
+    return sum(map(bool, matches))
+
+
+def _unclear(matches: list[list[Path]]) -> int:
+    return sum(len(paths) - 1 for paths in matches if paths)

@@ -97,7 +97,7 @@ def _sheet(path: Path) -> str:
 def _json_lines(path: Path) -> Table:
     text = _text(path)
     try:
-        values = pd.read_json(StringIO(text), lines=True, dtype=False, convert_dates=False, precise_float=True)
+        values = pd.read_json(StringIO(text), lines=True, dtype=False, precise_float=True)
     except (ValueError, TypeError) as error:
         raise InputError(f"it cannot be read as one JSON object on each line: {error}") from None
     cells = values.astype(object).fillna("").map(lambda value: str(value).strip()).rename(columns=str)
@@ -212,11 +212,8 @@ def _require_one_field(labels: set[str], between_spaces: bool) -> None:
     firsts, lasts = ({plain(one[place]) for one in fields} for place in (0, -1))
     if lasts <= SPLIT_NAMES.keys() and len(lasts) > 1:
         raise InputError("each label ends in a split: add a header of path, label and split")
-    if (
-        between_spaces
-        and len(firsts) > 1
-        and any(all(re.search(r"\d", word) for word in column) for column in (firsts, lasts))
-    ):
+    is_numbered = any(all(re.search(r"\d", word) for word in column) for column in (firsts, lasts))
+    if between_spaces and is_numbered and len(firsts) > 1:
         raise InputError(
             f"{' '.join(fields[0])!r} may be one label or several columns: add a header, such as 'path label group', "
             "or put commas between the columns"
