@@ -39,9 +39,12 @@ class Labelling:
     """The settings `target_type`, `no_label` and `columns`, as the readers take them."""
 
     target_type: str | None = None
+    """classes makes each label a class, where labels look like numbers to regress or like lists of tags."""
     no_label: Any = None
+    """The label, or a list of labels, that marks an image as unlabelled."""
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
-    strict: bool = True  # whether the data must have every column that is named
+    strict: bool = True
+    """Whether the data must have every column that is named."""
 
     def check(self) -> None:
         """Raises for a setting that cannot be used."""
