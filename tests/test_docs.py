@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from otce.data.readers.lists import parse_list
+from otce.data.readers.lists import listed_images
+from otce.schema.labelling import Labelling
 from support.commands import TINY, first_job, python
 
 ROOT = Path(__file__).parents[1]
@@ -150,10 +151,14 @@ def test_no_test_imports_another():
 
 
 def test_the_targets_csv(tmp_path):
-    (path := tmp_path / "list.csv").write_text(*blocks("docs/ranking.md", "text"))
-    lines, faults, unread = parse_list(path)
-    assert [line[2:] for line in lines] == [("benign", "train", "patient 17"), ("malignant", "test", "patient 4")]
-    assert not faults + unread
+    (path := tmp_path / "list.csv").write_text(*blocks("docs/data.md", "text"))
+    (tmp_path / "scans").mkdir()
+    for name in ("001.png", "002.png"):
+        (tmp_path / "scans" / name).touch()
+    images, faults = listed_images({path: None}, Labelling())
+    rows = [(one.label, one.split, one.group) for one in images.samples]
+    assert rows == [("benign", "train", "patient 17"), ("malignant", "test", "patient 4")]
+    assert not [*faults, *images.notes]
 
 
 @pytest.mark.parametrize("page", PAGES)

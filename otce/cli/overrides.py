@@ -138,10 +138,11 @@ def _quoted(key: str, value: str, sweep: bool) -> str:
         return as_candidates(value)
     if key == "source" and is_mapping:
         return as_candidates(value)[1:-1]
+    if key in ("data.domains", "columns.label", "no_label") and (names := re.fullmatch(r"\[([^\[\]]*)\]", value)):
+        is_ready = not names[1] or re.search(r"['\"]", names[1])
+        return value if is_ready else f"[{','.join(as_text(name.strip(), False) for name in names[1].split(','))}]"
     if (key in TEXT or key.rpartition(".")[0] == "data.datasets") and not is_mapping:
         return as_text(value, sweep)
-    if key == "data.domains" and (names := re.fullmatch(r"\[([^\[\]'\"]+)\]", value)):
-        return f"[{','.join(as_text(name.strip(), False) for name in names[1].split(','))}]"
     return f"[{value}]" if key == "recompute" and value.isidentifier() else value
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
+from otce.data.readers.depth import LevelRange
 from otce.data.readers.images import read_image
 from otce.data.readers.names import TRAIN, plain
 from otce.store.keys import digest
@@ -30,7 +31,14 @@ class Sample(NamedTuple):
     fingerprint: str = ""  # a digest of its pixels, by which copies count as one
     split: str = TRAIN  # as the data give it
     group: str | None = None  # such as a patient or a video
-    reader: Callable[[], Image.Image] | None = None  # for an image that is no file
+    reader: Callable[[], Image.Image] | None = None  # for an image that is no file, or has more than 8 bits
+    # An image of more than 8 bits has another fingerprint in a set with another range, and is then known by these.
+    levels: str = ""  # a digest of its stored levels
+    unscaled: str = ""  # its fingerprint over all 16 bits
+
+    def is_among(self, fingerprints: set[str]) -> bool:
+        """Whether it is one of these images, in whatever set they were read."""
+        return not fingerprints.isdisjoint((self.fingerprint, self.levels, self.unscaled))
 
     def open(self) -> Image.Image:
         """The image in RGB, as a viewer shows it."""
@@ -50,6 +58,7 @@ class ImageSet(Dataset[tuple[Any, int]]):
     notes: tuple[str, ...] = ()  # on what was left out
     transform: Transform | None = None
     decoded: dict[str, Tensor] | None = field(default=None, repr=False)
+    level_range: LevelRange | None = None  # black and white in its images of more than 8 bits
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -78,14 +87,14 @@ class ImageSet(Dataset[tuple[Any, int]]):
 
     @cached_property
     def fingerprints(self) -> set[str]:
-        """The digests of the images' pixels."""
-        return {sample.fingerprint for sample in self.samples}
+        """The digests of the images' pixels, and of the stored levels of those with more than 8 bits."""
+        return {name for sample in self.samples for name in (sample.fingerprint, sample.levels) if name}
 
     @cached_property
     def key(self) -> str:
         """A digest of the pixels, their order, and how they fall into classes and groups."""
         groups = None if self.groups is None else self.groups.tolist()
-        return digest([sample.fingerprint for sample in self.samples], self.labels.tolist(), groups)
+        return digest([sample.fingerprint for sample in self.samples], self.labels.tolist(), groups, self.level_range)
 
     @cached_property
     def class_rows(self) -> dict[str, list[int]]:

@@ -3,27 +3,31 @@
 from dataclasses import replace
 
 from otce.data.dataset import ImageSet
+from otce.data.readers.domain_folders import find_domains
 from otce.data.readers.download import addresses, download_missing
-from otce.data.readers.folders import find_domains
-from otce.data.readers.labelled import checked, folder_images, read_images
+from otce.data.readers.labelled import checked, read_images
 from otce.data.readers.names import TEST, TRAIN, VALIDATION, match
 from otce.data.readers.rendered import rendered_root
 from otce.data.splits import Split, of_split, split_images
 from otce.errors import InputError, listing
+from otce.schema.labelling import Labelling
 from otce.schema.study import DataConfig
 from otce.store.cache import Cache
 from otce.store.files import user_path
 
 
-def load_domains(config: DataConfig, seed: int, cache: Cache, limit: int | None = None) -> list[Split]:
+def load_domains(
+    config: DataConfig, seed: int, cache: Cache, limit: int | None = None, labelling: Labelling | None = None
+) -> list[Split]:
     """Those under `data.root`, and then those of `data.datasets`. `limit` caps the images of each class."""
     if not (config.rendered or config.root or config.datasets):
         raise InputError(f"set data.root to the folder that holds the domains of {config.title}. {config.how_to_get}")
-    sets = _under_root(config, cache, limit) if config.rendered or config.root else {}
+    labelling = (labelling or Labelling()).lenient
+    sets = _under_root(config, cache, limit, labelling) if config.rendered or config.root else {}
     for name, data in config.datasets.items():
         if match(name, sets):
             raise InputError(f"data.datasets.{name} has the name of another domain")
-        sets[name] = read_images(data, f"data.datasets.{name}", cache, limit)
+        sets[name] = read_images(data, f"data.datasets.{name}", cache, limit, labelling)
     if len(sets) < 2:
         given = f"data.root {config.root}" if config.root else "data.datasets"
         raise InputError(f"a study needs at least two domains, and {given} gives {', '.join(sets) or 'none'}")
@@ -49,14 +53,14 @@ def _as_training(images: ImageSet, *parts: str) -> ImageSet:
     return replace(images, samples=[one._replace(split=TRAIN) if one.split in parts else one for one in images.samples])
 
 
-def _under_root(config: DataConfig, cache: Cache, limit: int | None) -> dict[str, ImageSet]:
+def _under_root(config: DataConfig, cache: Cache, limit: int | None, labelling: Labelling) -> dict[str, ImageSet]:
     root = user_path(config.root).absolute() if config.root else rendered_root(config.rendered_images_per_class, cache)
     if config.download:
         download_missing(config, root)
     try:
-        folders = find_domains(root, config.domains)
+        folders = find_domains(root, config.domains, labelling)
     except InputError as error:
         wanted = [name for name in config.archives if name in (config.domains or config.archives)]
         files = listing([address for name in wanted for address in addresses(config, name)])
         raise InputError(f"{error}\n{config.how_to_get}".strip() + files) from None
-    return dict(zip(folders, checked(list(map(folder_images, folders.values())), cache, limit), strict=True))
+    return dict(zip(folders, checked(list(folders.values()), cache, limit), strict=True))

@@ -25,6 +25,7 @@ def with_their_groups(fingerprints: set[str], samples: Sequence[Sample]) -> set[
 
     A model that has learnt one image of a patient knows something of the others.
     """
+    fingerprints = fingerprints | {one.fingerprint for one in samples if one.is_among(fingerprints)}
     groups = {one.group for one in samples if one.group and one.fingerprint in fingerprints}
     return fingerprints | {one.fingerprint for one in samples if one.group in groups}
 

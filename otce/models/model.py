@@ -75,7 +75,8 @@ class Model(nn.Module):
         """The class of each image, given as a path or a PIL image."""
         if isinstance(images, str | Path | Image.Image):
             raise InputError("predict takes a list of images: put a single one in brackets")
-        opened = (one if isinstance(one, Image.Image) else read_image(user_path(one)) for one in images)
+        level_range = self.preprocessing.level_range
+        opened = (one if isinstance(one, Image.Image) else read_image(user_path(one), level_range) for one in images)
         device, predicted = next(self.eval().parameters()).device, []
         for batch in batched(map(self.preprocessing, opened), _PREDICTED_AT_ONCE, strict=False):
             predicted += self(torch.stack(batch).to(device)).argmax(1).tolist()

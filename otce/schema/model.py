@@ -8,7 +8,7 @@ from typing import Any
 from otce.errors import InputError
 from otce.schema.checks import require, require_choice, require_image_size
 
-TENSOR_SUFFIXES = (".npz", ".safetensors", ".pt", ".pth")
+TENSOR_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth")
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """The settings that every command has: its folders, its logs and its budget."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from otce.schema.checks import require_choice, require_run_name
+from otce.schema.labelling import ColumnsConfig, Labelling
 from otce.schema.trainer import TrainerConfig
 
 CACHE_DIR = "~/.cache/otce"
@@ -68,6 +70,11 @@ class CommandConfig:
     """Stages whose cached results are not to be used, such as [features]."""
     debug: str | None = None
     """fast runs every stage on a few batches, and caches nothing."""
+    target_type: str | None = None
+    """classes makes each label a class, where labels look like numbers to regress or like lists of tags."""
+    no_label: Any = None
+    """The label, or a list of labels, that marks an image as unlabelled, such as -1. [] makes every label a class."""
+    columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     logger: LoggerConfig = field(default_factory=LoggerConfig)
     budget: BudgetConfig = field(default_factory=BudgetConfig)
@@ -78,3 +85,9 @@ class CommandConfig:
             require_choice("each of recompute", stage, STAGES)
         if self.debug is not None:
             require_choice("debug", self.debug, ("fast",))
+        self.labelling.check()
+
+    @property
+    def labelling(self) -> Labelling:
+        """How the labels of one's own images are read."""
+        return Labelling(self.target_type, self.no_label, self.columns)

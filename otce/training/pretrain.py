@@ -41,6 +41,7 @@ def pretrain(
     train, validation = (images, validation) if share and validation else with_validation(images, share, seed)
     with seeded(seed):
         module = PretrainModule(model := start.for_classes(images.classes), config)
+    model.preprocessing = model.preprocessing.with_range(images.level_range)
     data = ImageDataModule(train, model.preprocessing, config, validation, seed=seed, trainer=fitter.config)
     curve = fitter.fit(module, data, config, f"pretrain {name}").curve
     model.provenance = {"images": len(train), "steps": curve[-1]["step"] if curve else 0, "seed": seed}

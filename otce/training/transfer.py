@@ -69,6 +69,7 @@ class Transfer:
         self._validation = held_out if share or validation else None
         with seeded(derive_seed(seed, "finetune")):
             self.model = source.for_classes(target.classes)
+        self.model.preprocessing = source.preprocessing.with_range(target.level_range)
         self.fits: dict[str, Fit] = {}
         self._users_module: LightningModule | None = None
 

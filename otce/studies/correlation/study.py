@@ -35,7 +35,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
         super().__init__(config)
         self.metrics = load_metrics(config.metrics)
         with self.stopwatch.stage("checking images"):
-            domains = load_domains(config.data, config.seed, self.cache, self.image_limit)
+            domains = load_domains(config.data, config.seed, self.cache, self.image_limit, config.labelling)
         self.domain_names = names = [domain.name for domain in domains]
         self.fusion_targets = (
             chosen("fusion.target", config.fusion.target, names) if "fusion" in config.analyses else []

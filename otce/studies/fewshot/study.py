@@ -85,7 +85,7 @@ class FewShotStudy(Workflow[FinetuneConfig]):
             for name in backbones
         }
         self.images, target, self.notes = load_benchmark(
-            config.data, preprocessing.resized, self.cache, self.image_limit
+            config.data, preprocessing.resized, self.cache, self.image_limit, config.labelling
         )
         self.episodes = Episodes(target, config.episodes, config.seed, "the target")
         if self.episodes.left_out:

@@ -79,10 +79,11 @@ class Finetuning(Workflow[FinetuneConfig]):
         self.source = source = load_model(candidate, config.budget.image_size, seed=config.seed)
         resize, seen, self.source_images = source.preprocessing.resized, source.seen, None
         if (given := config.source_images or candidate.images) is not None:
-            images = read_images(given, "source_images", self.cache, self.image_limit)
+            images = read_images(given, "source_images", self.cache, self.image_limit, config.labelling.lenient)
             self.source_images = of_split(images, TRAIN).shuffled(0).with_transform(resize)
             seen = seen | learnt_from(images)
-        images = read_images(config.target, "target", self.cache, self.image_limit).with_transform(resize)
+        images = read_images(config.target, "target", self.cache, self.image_limit, config.labelling)
+        images = images.with_transform(resize)
         self.target = target = usable_target(
             split_images(images, "Target", config.seed, config.split.test, config.split.validation), seen
         )

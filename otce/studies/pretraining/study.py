@@ -44,9 +44,8 @@ class Pretraining(Workflow[StudyConfig]):
         if len(given) != 1:
             raise InputError("set data.root to a folder of <class>/<image> or a list, or give one of data.datasets")
         ((setting, (name, data)),) = given.items()
-        whole = split_images(
-            read_images(data, setting, self.cache, self.image_limit), name, config.seed, config.data.test_fraction
-        )
+        images = read_images(data, setting, self.cache, self.image_limit, config.labelling)
+        whole = split_images(images, name, config.seed, config.data.test_fraction)
         whole = whole.of_classes([label for label, rows in whole.train.class_rows.items() if rows])
         classes = source_classes(whole, [whole], config.pretrain.classes or len(whole.classes), config.seed)
         self.domain = whole.of_classes(classes, config.pretrain.max_images_per_class)

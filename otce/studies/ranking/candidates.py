@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cache
-from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,21 +15,17 @@ from otce.data.readers.labelled import read_images
 from otce.data.readers.names import TRAIN, plain
 from otce.data.splits import learnt_from, of_split
 from otce.errors import InputError
-from otce.metrics.inputs import encode_labels, feature_rows, label_array
 from otce.models.feature_cache import FeatureCache
 from otce.models.loading import load_model
-from otce.models.tensor_files import read_tensors
 from otce.models.weights import tensors_digest
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.model import Candidate
 from otce.store.cache import Cache
 from otce.store.code import Code, code_of
-from otce.store.files import user_path
 from otce.store.keys import digest
+from otce.studies.ranking.feature_files import read_features
 from otce.studies.ranking.sampling import capped, scored_images
 from otce.studies.scoring import LabelledFeatures, Pair
-
-_ARRAYS = ("features", "labels", "groups", "probabilities")
 
 
 class CandidateFeatures(NamedTuple):
@@ -62,7 +57,7 @@ def from_model(
 
     target, source, seen, notes = embedded(scored, f"embed with {name}"), None, model.seen, list(model.notes)
     if candidate.images is not None:
-        images = read_images(candidate.images, "images", store)
+        images = read_images(candidate.images, "images", store, labelling=config.labelling.lenient)
         source = embedded(scored_images(images, config.max_source_samples, config.seed), f"embed the source of {name}")
         seen = seen | learnt_from(images)
     elif len(model.labels):
@@ -88,7 +83,7 @@ def from_features(
     name: str, candidate: Candidate, listed: ImageSet | None, scored: ImageSet | None, config: EvaluateConfig
 ) -> CandidateFeatures:
     """With a target of images, the candidate's rows are matched with them."""
-    arrays, notes = _read("features", candidate.features), []
+    arrays, notes = read_features("features", candidate.features, config.labelling)
     if listed and scored and (aligned := _aligned(arrays, listed, scored)) is not None:
         chosen, groups = torch.tensor(aligned), scored.groups
         if groups is None and "groups" in arrays:
@@ -100,9 +95,9 @@ def from_features(
             notes.append(f"Scored a sample of {len(chosen)} of its {len(arrays['labels'])} rows.")
     source, width = None, arrays["features"].shape[1]
     if candidate.source_features is not None:
-        source = _sampled(_read("source_features", candidate.source_features), config.max_source_samples, config.seed)[
-            0
-        ]
+        source_arrays, source_notes = read_features("source_features", candidate.source_features, config.labelling)
+        source = _sampled(source_arrays, config.max_source_samples, config.seed)[0]
+        notes += [f"Of its source_features: {note}" for note in source_notes]
         if (other := source.features().shape[1]) != width:
             raise InputError(f"features are {width} wide but source_features are {other}: make both with one model")
     head = arrays["probabilities"][chosen] if "probabilities" in arrays else None
@@ -110,27 +105,6 @@ def from_features(
     classes = [] if head is None else [str(number) for number in range(head.shape[1])]
     pair = Pair(name, target, source, None if head is None else lambda: head, key)
     return CandidateFeatures(pair, code_of(), width, classes, None, notes)
-
-
-def _read(key: str, given: Any) -> dict[str, Any]:
-    if isinstance(given, str | PathLike):
-        key, given = str(given), read_tensors(user_path(given), _ARRAYS)
-    if not isinstance(given, Mapping):
-        raise InputError(f"{key} must be a file or a mapping with features and labels, got {type(given).__name__}")
-    if not {"features", "labels"} <= given.keys():
-        raise InputError(
-            f"{key} must hold features and labels, and holds {', '.join(list(map(str, given))[:4]) or 'nothing'}. "
-            "Weights go with their architecture, as in {model:resnet18,weights:my.pt}"
-        )
-    arrays: dict[str, Any] = {"labels": label_array(f"labels in {key}", given["labels"])}
-    for name in {"features", "probabilities"} & given.keys():
-        arrays[name] = feature_rows(f"{name} in {key}", given[name]).detach().cpu()
-    if "groups" in given:
-        arrays["groups"] = encode_labels(f"groups in {key}", given["groups"], torch.device("cpu"))[0]
-    if len({len(array) for array in arrays.values()}) > 1:
-        lengths = " but ".join(f"{len(array)} {name}" for name, array in sorted(arrays.items()))
-        raise InputError(f"{key} has {lengths}: lengths must match")
-    return arrays
 
 
 def _aligned(arrays: Mapping[str, Any], listed: ImageSet, scored: ImageSet) -> list[int] | None:

@@ -19,6 +19,7 @@ from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
+from otce.schema.labelling import ColumnsConfig
 from otce.schema.model import TENSOR_SUFFIXES, Candidate
 from otce.schema.solver import SolverConfig
 from otce.schema.trainer import TrainerConfig
@@ -112,7 +113,7 @@ class Ranking(Workflow[EvaluateConfig]):
         elif _holds_features(target):
             raise InputError("target takes labelled images: features go in sources, and then need no target")
         else:
-            self.listed = read_images(target, "target", self.cache)
+            self.listed = read_images(target, "target", self.cache, labelling=config.labelling)
             self.target = scored_images(self.listed, config.max_samples, config.seed)
         self.identify([self.target and self.target.key, list(self.candidates)], *(one.code for one in self.metrics))
 
@@ -216,6 +217,9 @@ def rank(
     target: Any,
     sources: Any,
     *,
+    target_type: str | None = None,
+    no_label: Any = None,
+    columns: Mapping[str, Any] | None = None,
     balanced: bool = False,
     rank_by: str = PREDICTED,
     image_size: int | None = None,
@@ -242,6 +246,9 @@ def rank(
         cache_dir=fspath(cache_dir or default_cache_dir()),
         recompute=[recompute] if isinstance(recompute, str) else list(recompute),
         trainer=TrainerConfig(accelerator=accelerator, precision=precision, batch_size=batch_size),
+        target_type=target_type,
+        no_label=no_label,
+        columns=ColumnsConfig.of(columns or {}),
         balanced=balanced,
         rank_by=rank_by,
         image_size=image_size,
