@@ -92,7 +92,9 @@ def as_viewed(image: Image.Image, level_range: LevelRange | None = None) -> Imag
         if not 0 <= (floats := np.asarray(image) * 255).min() <= floats.max() < 255.5:
             raise ValueError("its grey levels are floats outside 0-1; rescale them, or save them as integers")
         image = Image.fromarray(floats.round().astype(np.uint8))
-    if (turn := _turn(stored)) is not None:
+    # A TIFF turns itself as it loads, and a PNG may keep its EXIF block at the end.
+    stored.load()
+    if (turn := upright_turn(stored)) is not None:
         image = image.transpose(turn)
         # Without its EXIF block, it is never turned again.
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}
@@ -101,10 +103,8 @@ def as_viewed(image: Image.Image, level_range: LevelRange | None = None) -> Imag
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def upright_turn(image: Image.Image) -> Image.Transpose | None:
     """What sets it upright. Like a viewer, it passes over a damaged EXIF block."""
-    # A TIFF turns itself as it loads, and a PNG may keep its EXIF block at the end.
-    image.load()
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except SyntaxError, ValueError, TypeError, OSError, struct.error:

@@ -8,12 +8,13 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 from torch import Tensor
 lazy from torchcodec.decoders import decode_jpeg
 
 from otce.data.dataset import ImageSet, Sample
 from otce.data.loaders import batch_loader
+from otce.data.readers.images import upright_turn
 from otce.models.preprocessing import Preprocessing
 from otce.transport.dense.kernels.support import runs_kernels
 lazy from otce.models.decoding.resize import can_resize, resized
@@ -84,9 +85,8 @@ def _plain_jpeg(sample: Sample) -> bytes:
     with Image.open(io.BytesIO(content := sample.path.read_bytes())) as image:
         # Progressive files take the decoder's slow route, and Adobe's may hold RGB in place of YCbCr.
         is_usual = image.format == "JPEG" and not image.info.get("progressive") and image.info.get("adobe_transform", 1)
-        is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         fits = image.mode in ("RGB", "L") and image.width * image.height <= _MOST_PIXELS
-        return content if is_usual and is_upright and fits else b""
+        return content if is_usual and fits and upright_turn(image) is None else b""
 
 
 def _encoded(images: ImageSet, rows: Sequence[int]) -> _Encoded:
