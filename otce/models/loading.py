@@ -7,46 +7,48 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-import timm
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, ImageNetInfo, infer_imagenet_subset
-from torch import Tensor, nn
+from torch import nn
 
-from otce.components import imported, names_a_function
 from otce.errors import InputError
-from otce.models.extractor import as_model
-from otce.models.model import CARD, FEATURES, FINGERPRINTS, SOURCE_FORMAT, WEIGHTS, Model
-from otce.models.networks import SMALL_NET_SIZE, SMALL_NETS, close_names, is_built_in, timm_network, timm_preprocessing
+from otce.models.builders.network import RANDOM, Network
+from otce.models.builders.repositories import CONFIG
+from otce.models.checkpoints import Checkpoint, Weights, fit_outputs
+from otce.models.extractor import Readout, as_model, find_readout, layer_in_words
+from otce.models.model import CARD, FEATURES, FINGERPRINTS, SOURCE_FORMAT, WEIGHTS, Model, Origin
+from otce.models.networks import is_built_in, names_own_code, network_with, new_network, saved_network
 from otce.models.preprocessing import Preprocessing
-from otce.models.tensor_files import load_state, read_state
 from otce.schema.model import Candidate
 from otce.seeding import seeded
 from otce.store.files import read_json, read_versioned, user_path
 from otce.store.libraries import is_installed
 
-_IMAGENET = Preprocessing(224, 0.875, "center", "bilinear", IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-
 
 def load_model(model: Any, image_size: int | None = None, pretrained: bool = True, seed: int = 0) -> Model:
     """A model on the CPU in evaluation mode, from any form that a `Candidate` or its `model` takes.
 
-    `image_size` is for one that neither was saved with a size nor is given one. Without `pretrained`, a timm model
-    has random weights. Random weights follow from `seed`.
+    `image_size` is for one that neither was saved with a size nor is given one. Without `pretrained`, a library's
+    model has random weights. Random weights follow from `seed`.
     """
     candidate = Candidate.of(model)
     given, size = candidate.model, candidate.image_size or image_size
     if isinstance(given, Model):
         return _unchanged(copy.deepcopy(given).cpu().eval(), candidate)
+    if given is None:
+        raise InputError("a file of tensors is no model: give its architecture, as in {model:resnet18,weights:my.pt}")
     if isinstance(given, str | PathLike):
         given, path = fspath(given), user_path(given)
-        if (path / CARD).exists() or (path.exists() and not is_built_in(given)):
+        if (path / CARD).exists() or (path.exists() and not is_built_in(given) and not (path / CONFIG).exists()):
             return _unchanged(load_source(_saved_source(path), candidate.architecture), candidate)
     elif not isinstance(given, nn.Module):
         raise InputError(f"a candidate must be a name, a path, an nn.Module or a Candidate, got {type(given).__name__}")
     if candidate.architecture:
         raise InputError(f"architecture is for a saved source's folder: give {candidate.architecture} as the model")
-    return _built(replace(candidate, model=given, image_size=size), pretrained, seed)
+    pretrained = pretrained if candidate.pretrained is None else candidate.pretrained
+    # A lazy layer draws its weights in the first pass, so that is seeded too.
+    with seeded(seed):
+        return _built(replace(candidate, model=given, image_size=size), pretrained)
 
 
 def load_source(folder: str | Path, architecture: str | None = None) -> Model:
@@ -59,23 +61,39 @@ def load_source(folder: str | Path, architecture: str | None = None) -> Model:
     try:
         card = read_versioned(folder / CARD, SOURCE_FORMAT)
         steps: Any = {key: tuple(one) if isinstance(one, list) else one for key, one in card["preprocessing"].items()}
-        name = architecture or _trusted(card["architecture"], folder)
-        model = _built(Candidate(name, image_size=steps["size"]), pretrained=False, seed=0)
-        model.preprocessing, model.classes, model.notes = Preprocessing(**steps), card["classes"], []
-        model.head = nn.utils.skip_init(nn.Linear, model.width, len(model.classes))
-        model.load_state_dict(load_file(folder / WEIGHTS))
+        model = _rebuilt(architecture or _trusted(card["architecture"], folder), card, Preprocessing(**steps))
+        weights = load_file(folder / WEIGHTS)
+        # The classifier within a module may have been fitted to a checkpoint.
+        fit_outputs(model, weights, dict(model.named_modules()))
+        model.load_state_dict(weights)
         # A source of format 1 may lack this file.
         model.seen = set(read_json(folder / FINGERPRINTS)) if (folder / FINGERPRINTS).exists() else set()
         sample = load_file(folder / FEATURES)
         model.features, model.labels, model.provenance = sample["features"], sample["labels"], card["provenance"]
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, AttributeError, SafetensorError) as error:
         raise InputError(f"{folder} cannot be read as a saved source: {error}") from error
+    model.origin = Origin("as saved", "the input of its head", _in_words("as saved", model.preprocessing))
     return model.eval()
+
+
+def _rebuilt(architecture: str, card: dict[str, Any], preprocessing: Preprocessing) -> Model:
+    """With weights that are yet to be loaded."""
+    recorded = card.get("readout", {})
+    readout = Readout(**recorded | {"layers": tuple(recorded.get("layers", ()))})
+    # Any classifier but a joint one is saved apart from its network.
+    readout = replace(readout, classes=len(card["classes"]) if card.get("is_joint") else 0)
+    with seeded(0):
+        network = saved_network(architecture, preprocessing.size, card.get("arguments", {}), readout.classes)
+        model = as_model(replace(network, preprocessing=preprocessing), readout)
+    model.classes = card["classes"]
+    if model.classes and not model.joint:
+        model.head = nn.utils.skip_init(nn.Linear, model.width, len(model.classes))
+    return model
 
 
 def _trusted(architecture: str, folder: Path) -> str:
     """A folder from a stranger must not choose what runs: neither an installed function, nor code that came with it."""
-    if not names_a_function(architecture):
+    if not names_own_code(architecture):
         return architecture
     package = architecture.replace(":", ".").partition(".")[0]
     spec = None if package in ("otce", "__main__") else find_spec(package)
@@ -102,64 +120,54 @@ def _saved_source(path: Path) -> Path:
 
 def _unchanged(model: Model, candidate: Candidate) -> Model:
     size = model.preprocessing.size
-    if candidate.weights or candidate.mean or candidate.std or candidate.image_size not in (None, size):
+    has_weights = candidate.weights or candidate.pretrained is False
+    if has_weights or candidate.mean or candidate.std or candidate.image_size not in (None, size):
         raise InputError(f"a saved source has its own weights, mean, std and image_size ({size} px): give none of them")
     return model
 
 
-def _built(candidate: Candidate, pretrained: bool, seed: int) -> Model:
-    given, size = candidate.model, candidate.image_size
-    weights = user_path(candidate.weights) if candidate.weights else None
-    state = read_state(weights) if weights else None
-    built_in = isinstance(given, str) and is_built_in(given)
-    # A lazy layer draws its weights in the first pass, so that is seeded too.
-    with seeded(seed):
-        network = _network(given, size, pretrained, state)
-        subset = infer_imagenet_subset(network) if built_in and pretrained and state is None else None
-        is_unknown = not (built_in or hasattr(network, "pretrained_cfg"))
-        if is_unknown:
-            steps = replace(_IMAGENET, size=size or _IMAGENET.size)
-        else:
-            steps = Preprocessing(size or SMALL_NET_SIZE) if given in SMALL_NETS else timm_preprocessing(network, size)
-        steps = replace(steps, mean=tuple(candidate.mean or steps.mean), std=tuple(candidate.std or steps.std))
-        if weights and state is not None:
-            load_state(network, state, weights)
-        model = as_model(given if isinstance(given, str) else type(given).__name__, network, steps, built_in)
-    if subset:
-        names = ImageNetInfo(subset)
-        model.classes = [names.index_to_description(number).split(",")[0] for number in range(len(model.classes))]
-    if is_unknown and not (candidate.mean and candidate.std):
-        model.notes.append("Its images are normalised as for ImageNet, since it gives no mean and std.")
-    if is_unknown and not model.classes:
-        model.notes.append(f"Its output, {model.width} wide, is taken as its features.")
+def _built(candidate: Candidate, pretrained: bool) -> Model:
+    given, size, weights = candidate.model, candidate.image_size, None
+    if candidate.weights:
+        network, weights = network_with(Checkpoint(user_path(candidate.weights), candidate.key), given, size)
+    else:
+        network = new_network(given, size, pretrained)
+    steps = network.preprocessing
+    steps = replace(steps, mean=tuple(candidate.mean or steps.mean), std=tuple(candidate.std or steps.std))
+    network = replace(network, preprocessing=steps)
+    if candidate.mean and candidate.std:
+        network.is_assumed, network.preprocessing_of = False, f"{network.preprocessing_of}, with the given mean and std"
+    readout = find_readout(network)
+    whose = f"assumed to be {network.preprocessing_of}" if network.is_assumed else network.preprocessing_of
+    origin = Origin(network.weights, layer_in_words(network, readout), _in_words(whose, steps))
+    model = as_model(network, readout)
+    model.origin, model.notes = origin, _notes(network, readout, weights, pretrained, model.width)
     return model
 
 
-def _network(given: str | nn.Module, size: int | None, pretrained: bool, state: dict[str, Tensor] | None) -> nn.Module:
-    """With as many classes as the weights in `state` have, which are not yet loaded."""
-    if isinstance(given, nn.Module):
-        return copy.deepcopy(given)
-    if given in SMALL_NETS:
-        if pretrained and state is None:
-            raise InputError(
-                f"{given} has no pretrained weights: give a saved source, or set backbone.pretrained=false"
-            )
-        return SMALL_NETS[given]()
-    if timm.is_model(given) and state is not None:
-        head = f".{getattr(timm.get_pretrained_cfg(given.split('.')[0]), 'classifier', '')}.weight"
-        classes = next((len(value) for key, value in state.items() if f".{key}".endswith(head)), 0)
-        return timm_network(given, size, False, classes)
-    if timm.is_model(given):
-        return timm_network(given, size, pretrained, None if pretrained else 0)
-    if not names_a_function(given):
-        kinds = "a file, a saved source's folder, a module:function nor a timm model"
-        raise InputError(f"{given} is neither {kinds}{close_names(given)}")
-    make = imported(given)
-    try:
-        network = make()
-    except Exception as error:  # This runs the user's code.
-        raise InputError(f"calling {given} failed: {type(error).__name__}: {error}") from error
-    if not isinstance(network, nn.Module):
-        raise InputError(f"{given} must return an nn.Module, and returns {type(network).__name__}")
-    # The function may give the same object each time, and this one will be changed.
-    return copy.deepcopy(network)
+def _in_words(whose: str, steps: Preprocessing) -> str:
+    return f"{whose}: {steps.size} px, {_normalisation(steps)}"
+
+
+def _normalisation(steps: Preprocessing) -> str:
+    mean, std = (", ".join(f"{value:.3g}" for value in values) for values in (steps.mean, steps.std))
+    return f"mean ({mean}), std ({std})"
+
+
+def _notes(network: Network, readout: Readout, weights: Weights | None, pretrained: bool, width: int) -> list[str]:
+    """What the loader had to choose or assume."""
+    notes = []
+    if weights and weights.others:
+        notes.append(f"Its weights are {weights}; key:{weights.others[0]} would take those instead.")
+    if pretrained and network.weights == RANDOM:
+        notes.append("Its weights are random, as its function gives other ones at each call.")
+    if network.is_assumed:
+        notes.append(
+            f"Its images are assumed to be normalised like {network.preprocessing_of}, with "
+            f"{_normalisation(network.preprocessing)}: give mean and std if it was trained with others."
+        )
+    if not (readout.is_whole or readout.layers or network.arguments):
+        notes.append(f"Its output, {width} wide, is taken as its features.")
+    if readout.is_random:
+        notes.append("It is random in evaluation mode, so its features are one draw, which each image seeds.")
+    return notes

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -29,15 +29,26 @@ CARD, WEIGHTS, FEATURES, FINGERPRINTS = (
 _PREDICTED_AT_ONCE = 64
 
 
+class Origin(NamedTuple):
+    """Which weights, which layer's features and which preprocessing a model was loaded with, in words."""
+
+    weights: str = ""
+    layer: str = ""
+    preprocessing: str = ""
+
+
 class Model(nn.Module):
     """Maps preprocessed images (n, 3, size, size) to logits (n, classes).
 
     Attributes:
         backbone: Maps the same images to features (n, width).
         head: Maps features to logits. Without `classes` it passes them on.
+        joint: In place of a head, for a published classifier that is no linear layer on the features, as a distilled
+            model's is. It maps images to their features and their logits, side by side.
         preprocessing: Maps a PIL image to an input (3, size, size).
         features, labels: A sample of its training images, (m, width) and (m,), so that OTCE needs none of them later.
         seen: The fingerprints of all images that shaped it, so that none is later taken for a test image.
+        blueprint: What builds its backbone again, beside the name of its `architecture`.
     """
 
     def __init__(self, architecture: str, backbone: nn.Module, preprocessing: Preprocessing, width: int) -> None:
@@ -45,17 +56,27 @@ class Model(nn.Module):
         self.architecture, self.preprocessing, self.width = architecture, preprocessing, width
         self.backbone = backbone
         self.head: nn.Module = nn.Identity()
+        self.joint: nn.Module | None = None
         self.classes: list[str] = []
         self.features, self.labels = torch.empty(0, width), torch.empty(0, dtype=torch.int64)
         self.seen: set[str] = set()
         self.provenance: dict[str, Any] = {}
+        self.blueprint: dict[str, Any] = {}
+        self.origin = Origin()
         self.notes: list[str] = []
 
     def for_classes(self, classes: list[str]) -> Model:
         """A copy of the backbone, with a random linear head for these classes."""
         model = Model(self.architecture, copy.deepcopy(self.backbone), self.preprocessing, self.width)
         model.head, model.classes = nn.Linear(self.width, len(classes)), classes
+        model.blueprint = self.blueprint
         return model
+
+    def with_logits(self) -> Model:
+        """A model whose features are these, followed by the logits of any `joint` classifier."""
+        if self.joint is None:
+            return self
+        return Model(self.architecture, self.joint, self.preprocessing, self.width + len(self.classes))
 
     def key(self) -> str:
         """A digest of its weights and its preprocessing."""
@@ -68,7 +89,7 @@ class Model(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """The logits."""
-        return self.head(self.backbone(images))
+        return self.head(self.backbone(images)) if self.joint is None else self.joint(images)[:, self.width :]
 
     @torch.no_grad()
     def predict(self, images: Iterable[str | Path | Image.Image]) -> list[str]:
@@ -88,6 +109,7 @@ class Model(nn.Module):
         (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels}))
         write_json(folder / FINGERPRINTS, sorted(self.seen))
         card = {"architecture": self.architecture, "classes": self.classes, "preprocessing": asdict(self.preprocessing)}
+        card |= self.blueprint | {"is_joint": self.joint is not None}
         write_json(
             folder / CARD, {"format": SOURCE_FORMAT, **card, "provenance": self.provenance, "versions": versions()}
         )

@@ -1,60 +1,108 @@
-"""The networks that a name stands for: LeNet, the four-block convolutional net, and any timm model."""
+"""The network that a name or a module stands for, with the weights that were asked for."""
 
 import difflib
+from dataclasses import replace
 from typing import Any
 
 import timm
-from timm.data import resolve_model_data_config
 from torch import nn
 
+from otce.components import names_a_function
 from otce.errors import InputError
-from otce.models.preprocessing import Preprocessing
-
-SMALL_NET_SIZE = 28
-
-
-def _conv4() -> nn.Module:
-    blocks = [
-        # Pooling before the ReLU gives the same result for a quarter of the work.
-        nn.Sequential(nn.Conv2d(inputs, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.MaxPool2d(2), nn.ReLU())
-        for inputs in (3, 64, 64, 64)
-    ]
-    return nn.Sequential(*blocks, nn.Flatten())
-
-
-def _lenet() -> nn.Module:
-    first = nn.Sequential(nn.Conv2d(3, 6, 5, padding=2), nn.MaxPool2d(2), nn.ReLU())
-    second = nn.Sequential(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU())
-    # The first linear layer takes its width from the image size.
-    return nn.Sequential(first, second, nn.Flatten(), nn.LazyLinear(120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU())
-
-
-SMALL_NETS = {"conv4": _conv4, "lenet": _lenet}
+from otce.models.builders.from_timm import timm_network, timm_network_for
+from otce.models.builders.from_torchvision import TORCHVISION, is_torchvision_model, torchvision_network
+from otce.models.builders.from_transformers import TRANSFORMERS, saved_transformers_network, transformers_network
+from otce.models.builders.network import Network
+from otce.models.builders.own import given_network, made_network
+from otce.models.builders.repositories import Repository
+from otce.models.builders.small import SMALL_NETS, small_network
+from otce.models.checkpoints import Checkpoint, Weights, fit_outputs
+from otce.models.classifiers import find_classifier
+from otce.models.extractor import probing
 
 
 def is_built_in(name: str) -> bool:
-    """Whether the name is that of a small net or of a timm model."""
-    return name in SMALL_NETS or timm.is_model(name)
+    """Whether the name is that of a small net, or of a model of timm or torchvision."""
+    return name in SMALL_NETS or name.startswith(TORCHVISION) or _is_timm_name(name)
 
 
-def close_names(name: str) -> str:
-    """A hint for the end of an error message, or nothing."""
-    close = difflib.get_close_matches(name.split(".")[0], [*SMALL_NETS, *timm.list_models()])
-    return f"; did you mean {' or '.join(close)}?" if close else ""
+def new_network(given: str | nn.Module, size: int | None, pretrained: bool) -> Network:
+    """With its published weights, or else with random ones. A module or a function brings its own."""
+    if isinstance(given, nn.Module):
+        return given_network(given, size)
+    name = _by_library(given)
+    if is_built_in(name):
+        return _built_in(name, size, pretrained)
+    if repository := Repository.named(name):
+        settings = repository.config()
+        if "architecture" not in settings:
+            return transformers_network(repository, settings, size, pretrained)
+        network = timm_network(repository.timm_name, size, pretrained)
+        weights = repository.title if pretrained else network.weights
+        return replace(network, weights=weights, preprocessing_of=f"{repository.title}'s")
+    if names_a_function(name):
+        return made_network(name, size, pretrained)
+    close = " or ".join(difflib.get_close_matches(name.split(".")[0], [*SMALL_NETS, *timm.list_models()]))
+    kinds = "a file, a saved source's folder, a name on the hub, a module:function nor a timm model"
+    raise InputError(f"{name} is neither {kinds}{f'; did you mean {close}?' * bool(close)}")
 
 
-def timm_network(name: str, size: int | None, pretrained: bool, classes: int | None) -> nn.Module:
-    """With a head for so many classes, or with its own."""
-    try:
-        card = timm.get_pretrained_cfg(name)
-        sized: dict[str, Any] = {"img_size": size} if size and card and card.fixed_input_size else {}
-        return timm.create_model(name, pretrained=pretrained, num_classes=classes, **sized)
-    except Exception as error:  # timm and the hub's client raise many kinds.
-        raise InputError(f"{name} could not be loaded: {str(error).strip()[:300]}") from error
+def network_with(checkpoint: Checkpoint, given: str | nn.Module, size: int | None) -> tuple[Network, Weights]:
+    """Filled from the checkpoint, whose classifier may have any number of classes or be missing."""
+    if isinstance(given, str) and (name := _timm_name(given)):
+        network, weights = timm_network_for(checkpoint, name, size)
+        weights.fill(network.module)
+    else:
+        network = replace(new_network(given, size, pretrained=False), classes=None)
+        with probing(network) as noise:
+            layers = find_classifier(network.module, noise).layers
+        weights = checkpoint.weights_for(network.module)
+        fit_outputs(network.module, weights.tensors, layers)
+        if absent := [name for name in layers if f"{name}.weight" not in weights.tensors]:
+            network.classes = []
+        weights.fill(network.module, absent)
+    return replace(network, weights=str(weights), is_assumed=not network.is_backbone), weights
 
 
-def timm_preprocessing(module: nn.Module, size: int | None) -> Preprocessing:
-    """The model's own preprocessing, at `size` if that is given."""
-    data = resolve_model_data_config(module)
-    steps = data["crop_pct"], data["crop_mode"], data["interpolation"], tuple(data["mean"]), tuple(data["std"])
-    return Preprocessing(size or data["input_size"][-1], *steps)
+def saved_network(architecture: str, size: int, arguments: dict[str, Any], classes: int) -> Network:
+    """Without its weights, from what a saved model records. It reads no other file, and needs no hub."""
+    if _is_timm_name(architecture):
+        return timm_network(architecture, size, False, arguments | {"num_classes": classes})
+    if architecture.startswith(TRANSFORMERS):
+        return saved_transformers_network(architecture, size, arguments)
+    if is_built_in(architecture):
+        return _built_in(architecture, size, pretrained=False)
+    if names_a_function(architecture):
+        return made_network(architecture, size, pretrained=False)
+    raise InputError(f"its architecture, {architecture}, is not known here")
+
+
+def names_own_code(architecture: str) -> bool:
+    """Whether building it calls a function of that name."""
+    return names_a_function(architecture) and not architecture.startswith((TORCHVISION, TRANSFORMERS))
+
+
+def _is_timm_name(name: str) -> bool:
+    # timm looks only at what comes before the first dot.
+    return timm.is_model(name) and not {"/", ":"} & set(name)
+
+
+def _built_in(name: str, size: int | None, pretrained: bool) -> Network:
+    if name in SMALL_NETS:
+        return small_network(name, size, pretrained)
+    return (torchvision_network if name.startswith(TORCHVISION) else timm_network)(name, size, pretrained)
+
+
+def _by_library(name: str) -> str:
+    """A library's own function would give random weights, so it stands for the model of its name."""
+    module, _, function = name.partition(":")
+    if f"{module}.".startswith("torchvision.models.") and is_torchvision_model(function):
+        return f"{TORCHVISION}{function}"
+    return function if f"{module}.".startswith("timm.models.") and _is_timm_name(function) else name
+
+
+def _timm_name(given: str) -> str | None:
+    if is_built_in(name := _by_library(given)):
+        return name if _is_timm_name(name) else None
+    repository = Repository.named(name)
+    return repository.timm_name if repository and "architecture" in repository.config() else None

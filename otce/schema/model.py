@@ -16,9 +16,9 @@ class Candidate:
     """A model to rank or to start from, or the features that it gives."""
 
     model: Any = None
-    """A saved source's folder, a timm name, an nn.Module, or "module:function" for a function that returns one."""
+    """A saved source's folder, a name of timm, torchvision or the hub, an nn.Module, or a "module:function"."""
     weights: Any = None
-    """A file with a state dict for `model`."""
+    """A file with a state dict or a training checkpoint for `model`."""
     images: Any = None
     """The labelled images that it was trained on: a folder, a list, a torch Dataset or a LightningDataModule."""
     features: Any = None
@@ -35,6 +35,10 @@ class Candidate:
     """The RGB standard deviation that its images are normalised by."""
     architecture: str | None = None
     """For a saved source of your own network: the "module:function" that builds it, as `load_source` takes it."""
+    key: str | None = None
+    """The part of `weights` to take, such as "student". By default the averaged weights or the teacher, if any."""
+    pretrained: bool | None = None
+    """False gives a library's model random weights."""
 
     def __post_init__(self) -> None:
         given = {one.name for one in fields(self) if getattr(self, one.name) is not None} - {"name"}
@@ -46,6 +50,9 @@ class Candidate:
             raise InputError(f"a candidate with features takes source_features, and no {min(others)}")
         if {"model", "source_features"} <= given:
             raise InputError("a candidate with a model takes its source data as images, and not as source_features")
+        if "key" in given and "weights" not in given:
+            raise InputError("a candidate's key names a part of its weights, and it has none")
+        require(isinstance(self.pretrained, bool | None), "a candidate's pretrained", "true or false", self.pretrained)
         require_image_size("a candidate's image_size", self.image_size)
         for name in given & {"mean", "std"}:
             value = getattr(self, name)

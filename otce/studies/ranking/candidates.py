@@ -1,6 +1,6 @@
 """What a candidate makes of the target and of its own source data: from its model, or from the user's files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from os import PathLike
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from otce.errors import InputError
 from otce.metrics.inputs import encode_labels, feature_rows, label_array
 from otce.models.feature_cache import FeatureCache
 from otce.models.loading import load_model
+from otce.models.model import Origin
 from otce.models.tensor_files import read_tensors
 from otce.models.weights import tensors_digest
 from otce.schema.evaluate import EvaluateConfig
@@ -42,6 +43,7 @@ class CandidateFeatures(NamedTuple):
     head_classes: list[str]
     image_size: int | None
     notes: list[str]
+    origin: Origin = Origin()
 
     @property
     def identity(self) -> str:
@@ -54,16 +56,22 @@ def from_model(
 ) -> CandidateFeatures:
     """`listed` has all the target's images, and `scored` those that the ranking scores."""
     model = load_model(candidate, config.image_size, seed=config.seed).requires_grad_(False)
-    features = FeatureCache(model, store, config.trainer)
+    features = FeatureCache(model.with_logits(), store, config.trainer)
 
-    def embedded(images: ImageSet, description: str) -> LabelledFeatures:
-        load = cache(lambda: features.embed(images, description).features)
-        return LabelledFeatures(load, images.labels, digest(features.key, images.key), images.groups, images.classes)
+    def embedded(images: ImageSet, description: str) -> tuple[LabelledFeatures, Callable[[], Tensor]]:
+        """Their features, and what gives the classifier's probabilities."""
+        outputs = cache(lambda: features.embed(images, description).features)
+        load = cache(lambda: outputs()[:, : model.width].contiguous())
+        probabilities = cache(lambda: (outputs()[:, model.width :] if model.joint else model.head(load())).softmax(1))
+        key = digest(features.key, images.key)
+        return LabelledFeatures(load, images.labels, key, images.groups, images.classes), probabilities
 
-    target, source, seen, notes = embedded(scored, f"embed with {name}"), None, model.seen, list(model.notes)
+    target, probabilities = embedded(scored, f"embed with {name}")
+    source, seen, notes = None, model.seen, list(model.notes)
     if candidate.images is not None:
         images = read_images(candidate.images, "images", store)
-        source = embedded(scored_images(images, config.max_source_samples, config.seed), f"embed the source of {name}")
+        sample = scored_images(images, config.max_source_samples, config.seed)
+        source, _ = embedded(sample, f"embed the source of {name}")
         seen = seen | learnt_from(images)
     elif len(model.labels):
         arrays = {"features": model.features, "labels": np.array(model.classes)[model.labels]}
@@ -77,11 +85,10 @@ def from_model(
             f"It was trained on {int((~unseen).sum())} of the target's images, or on their groups: "
             "its prediction is from the others, and its other scores flatter it."
         )
-    probabilities = cache(lambda: model.head(target.features()).softmax(1)) if model.classes else None
     key = digest(target.key, source and source.key, (~unseen).nonzero().tolist())
-    pair = Pair(name, target, source, probabilities, key, None if unseen.all() else unseen)
+    pair = Pair(name, target, source, probabilities if model.classes else None, key, None if unseen.all() else unseen)
     code = code_of(from_model, features.stage.code)
-    return CandidateFeatures(pair, code, model.width, model.classes, model.preprocessing.size, notes)
+    return CandidateFeatures(pair, code, model.width, model.classes, model.preprocessing.size, notes, model.origin)
 
 
 def from_features(

@@ -70,6 +70,7 @@ def score_candidate(
         "image_size": candidate.image_size,
         "source_samples": source and len(source.labels),
         "target_samples": len(target.labels),
+        **candidate.origin._asdict(),
     }
     if names := sorted(target.classes[label] for label in prediction.probe.unjudged_classes):
         scores.notes.append(

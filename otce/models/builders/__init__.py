@@ -1,0 +1,1 @@
+"""Builds a network from each library that a name may point to."""

@@ -1,0 +1,45 @@
+"""A network as its library gives it, before it is taken apart into a backbone and a classifier."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from otce.models.preprocessing import Preprocessing
+
+RANDOM = "random"
+IMAGENET = Preprocessing(224, 0.875, "center", "bilinear", IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+
+
+@dataclass
+class Network:
+    """A module, and what its library knows of it.
+
+    Attributes:
+        architecture: With `arguments`, all that builds it again without weights. It holds no path and needs no hub.
+        weights: Which ones it has, in words.
+        preprocessing_of: Whose preprocessing it has, in words.
+        is_assumed: That preprocessing did not come with the weights.
+        classes: The names of its classifier's classes, if they are known. Empty if that classifier has no weights.
+        is_backbone: It gives features (images, width) as it is.
+        output: What it gives, in words.
+    """
+
+    module: nn.Module
+    architecture: str
+    preprocessing: Preprocessing
+    weights: str
+    preprocessing_of: str
+    is_assumed: bool = False
+    arguments: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] | None = None
+    is_backbone: bool = False
+    output: str = "its output"
+
+
+def crop_share(crop: int, resized: int) -> float:
+    """The `crop_pct` from which timm's transform, which rounds down, gets this size to resize to."""
+    share = crop / resized
+    return share if math.floor(crop / share) == resized else math.nextafter(share, 0)
