@@ -158,7 +158,7 @@ def _notes(network: Network, readout: Readout, weights: Weights | None, pretrain
     """What the loader had to choose or assume."""
     notes = []
     if weights and weights.others:
-        notes.append(f"Its weights are {weights}; key:{weights.others[0]} would take those instead.")
+        notes.append(f"Its weights are {weights}, which also holds {' and '.join(weights.others)}: key picks another.")
     if pretrained and network.weights == RANDOM:
         notes.append("Its weights are random, as its function gives other ones at each call.")
     if network.is_assumed:

@@ -74,7 +74,7 @@ def saved_network(architecture: str, size: int, arguments: dict[str, Any], class
         return _built_in(architecture, size, pretrained=False)
     if names_a_function(architecture):
         return made_network(architecture, size, pretrained=False)
-    raise InputError(f"its architecture, {architecture}, is not known here")
+    raise InputError(f"name the function that builds its {architecture}, as in architecture='my_nets:build'")
 
 
 def names_own_code(architecture: str) -> bool:

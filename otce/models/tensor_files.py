@@ -41,11 +41,11 @@ def read_tensors(path: Path, wanted: tuple[str, ...] = (), among_objects: bool =
 
 
 def _torch_file(path: Path, among_objects: bool) -> Any:
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected pickle protocol")
+    # torch warns of pickle protocols and of classes that have changed, and neither concerns the tensors.
+    with warnings.catch_warnings(action="ignore"):
+        try:
             return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        if not among_objects:
-            raise
-    return torch.load(path, map_location="cpu", pickle_module=unpickling)
+        except pickle.UnpicklingError:
+            if not among_objects:
+                raise
+        return torch.load(path, map_location="cpu", pickle_module=unpickling)

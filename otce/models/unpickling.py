@@ -16,6 +16,9 @@ _TENSOR_MAKERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_parameter")
 class PassedOver(dict[Any, Any]):
     """Stands in for any class or function. It keeps the items of a mapping, which may be tensors, and nothing else."""
 
+    # torch asks this of a module's class in a file from before version 1.6.
+    dump_patches = False
+
     def __new__(cls, *_args: Any, **_keywords: Any) -> Self:
         """Takes any arguments."""
         return super().__new__(cls)

@@ -1,9 +1,11 @@
 """A user's own module, as an object or from a "module:function" that returns it."""
 
 import copy
+import json
 from dataclasses import replace
 from typing import Any
 
+import timm
 import torch
 from timm.models import get_model_args, get_model_input_config
 from torch import nn
@@ -21,7 +23,7 @@ def given_network(given: nn.Module, size: int | None) -> Network:
     module: Any = _unwrapped(copy.deepcopy(given))
     if is_transformers(module):
         return replace(given_transformers_network(module, size), weights="as given")
-    architecture = f"{type(module).__module__}:{type(module).__qualname__}"
+    architecture = type(module).__name__
     inner = [one for one in module.modules() if hasattr(one, "pretrained_cfg")]
     if len({timm_preprocessing(one, size) for one in inner}) != 1:
         preprocessing = replace(IMAGENET, size=size or IMAGENET.size)
@@ -30,8 +32,8 @@ def given_network(given: nn.Module, size: int | None) -> Network:
     for one in inner:
         _resize(one, preprocessing.size)
     network = Network(module, architecture, preprocessing, "as given", whose, is_assumed=inner[0] is not module)
-    if is_timm(module) and inner[0] is module:
-        network.architecture, network.arguments = module.pretrained_cfg["architecture"], _plain_arguments(module)
+    if is_timm(module) and (arguments := _timm_arguments(module)) is not None:
+        network.architecture, network.arguments = module.pretrained_cfg["architecture"], arguments
     return network
 
 
@@ -83,9 +85,12 @@ def _resize(network: Any, size: int) -> None:
         network.set_input_size(img_size=(size, size))
 
 
-def _plain_arguments(network: nn.Module) -> dict[str, Any]:
-    """Those that it was made with, and that a JSON file can hold."""
-    arguments = get_model_args(network).items()
-    return {
-        name: one for name, one in arguments if name != "num_classes" and isinstance(one, int | float | str | tuple)
-    }
+def _timm_arguments(network: Any) -> dict[str, Any] | None:
+    """Those that build it again, unless its layers have been changed since or a JSON file cannot hold them."""
+    try:
+        arguments = json.loads(json.dumps(get_model_args(network)))
+        with torch.device("meta"):
+            again = timm.create_model(network.pretrained_cfg["architecture"], **arguments)
+    except Exception:  # Each family raises its own kinds.
+        return None
+    return arguments if repr(again) == repr(network) else None
