@@ -60,7 +60,7 @@ def checks(name: str, folder: Path) -> dict[str, Callable[[], None]]:
         if not weight.any():
             weight.normal_(0, 0.02)
     card = network.pretrained_cfg
-    size = card["input_size"][-1] if card["fixed_input_size"] or "min_input_size" in card else 128
+    size = card["input_size"][-1] if card["fixed_input_size"] else card.get("min_input_size", [96])[-1]
     images = torch.randn(1, 3, size, size)
     logits, features = network(images), network.forward_head(network.forward_features(images), pre_logits=True)
     torch.save(network.state_dict(), folder / "weights.pt")

@@ -16,7 +16,7 @@ PATHS = INPUT_PATHS + OUTPUT_PATHS
 # Free text, which a command line may give in a form that Hydra's grammar rejects.
 TEXT = (
     *(*INPUT_PATHS, "output_dir", "cache_dir", "trainer.default_root_dir"),
-    *("data.url", "fusion.target", "source_domain", "logger.project", "logger.entity", "logger.group"),
+    *("backbone.name", "data.url", "fusion.target", "source_domain", "logger.project", "logger.entity", "logger.group"),
 )
 # They change where and how fast a run goes, and not what it finds.
 INCIDENTAL = (

@@ -79,17 +79,19 @@ class BackboneConfig:
     """The network that each source starts from."""
 
     name: str = "???"  # OmegaConf's mark for a value that must be given
-    """conv4, lenet, a timm model, or module:function for a function that returns your own nn.Module."""
+    """conv4, lenet, a model of timm, torchvision or the hub, its folder, or a module:function that returns one."""
     pretrained: bool = False
-    """Start a timm model from its published weights."""
+    """Start a library's model from its published weights."""
     weights: str | None = None
-    """A file with a state dict to start from."""
+    """A file with a state dict or a training checkpoint to start from."""
     image_size: int | None = None
     """The side of the images in pixels. By default the model's own."""
     mean: list[float] | None = None
     """The RGB mean that images are normalised by. By default the model's own, or ImageNet's."""
     std: list[float] | None = None
     """The RGB standard deviation that images are normalised by."""
+    key: str | None = None
+    """The part of weights to take, such as student. By default the averaged weights or the teacher, if any."""
 
     def __post_init__(self) -> None:
         require_image_size("backbone.image_size", self.image_size)
@@ -97,7 +99,9 @@ class BackboneConfig:
     @property
     def candidate(self) -> Candidate:
         """The same, as `load_model` takes it."""
-        return Candidate(self.name, self.weights, image_size=self.image_size, mean=self.mean, std=self.std)
+        return Candidate(
+            self.name, self.weights, image_size=self.image_size, mean=self.mean, std=self.std, key=self.key
+        )
 
 
 @dataclass

@@ -22,7 +22,8 @@ def _shortened(value: Any) -> Any:
         return {name: _shortened(inner) for name, inner in value.items()}
     if isinstance(value, list):
         return list(map(_shortened, value))
-    return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else value
+    is_path = isinstance(value, str) and PurePath(value.removeprefix("local-dir:")).is_absolute()
+    return PurePath(value).name if is_path else value
 
 
 def study_settings(settings: dict[str, Any]) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from pathlib import Path
 from otce.store.keys import digest, file_digest
 
 # They compute nothing.
-_INERT = {"filelock", "hydra", "omegaconf", "safetensors", "tqdm"}
+_INERT = {"filelock", "huggingface_hub", "hydra", "omegaconf", "safetensors", "tqdm"}
 # Other libraries' numbers rest on these.
 _UNDERLYING = {"numpy", "torch"}
 # Too large to follow, even from a clone. Knowing their names also spares a search of all installed files.
 _WELL_KNOWN = {*_UNDERLYING, "PIL", "geomloss", "lightning", "llvmlite", "matplotlib", "numba", "pandas", "scipy"}
-_WELL_KNOWN |= {"timm", "torchmetrics", "torchvision", "triton"}
+_WELL_KNOWN |= {"timm", "torchmetrics", "torchvision", "transformers", "triton"}
 
 
 @cache

@@ -28,6 +28,7 @@ class Pretrainer:
         self.backbone = backbone
         self.start = load_model(backbone.candidate, None, backbone.pretrained, seed)
         self.start.preprocessing = preprocessing or self.start.preprocessing
+        self.notes = [f"The backbone: {note}" for note in self.start.notes]
         # Random weights may round differently on another processor, and a sweep's jobs must agree on the key.
         is_random = is_built_in(backbone.name) and not (backbone.pretrained or backbone.weights)
         origin = [backbone.name, self.start.preprocessing, seed] if is_random else self.start.key()

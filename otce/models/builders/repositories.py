@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-lazy from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download
 
 from otce.errors import InputError
 from otce.store.files import read_json, user_path

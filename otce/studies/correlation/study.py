@@ -60,6 +60,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
         if (most := max(map(len, self.tasks.values()))) < config.shards:
             raise InputError(f"shards is {config.shards}, but the classes give a target only {most} different tasks")
         self.notes = list(dict.fromkeys(note for domain in domains + self.targets for note in domain.notes))
+        self.notes += self.pretrainer.notes
         self.notes += [
             f"{name}: its classes give only {len(tasks)} different tasks."
             for name, tasks in self.tasks.items()

@@ -72,7 +72,7 @@ class Pretraining(Workflow[StudyConfig]):
             name, train, config.pretrain.with_crops(), seed, self.cache, fitter, self.domain.validation
         )
         accuracy = head_accuracy(FeatureCache(model, self.cache, config.trainer), test, name) if test else None
-        notes = [*self.domain.notes, *self.cache.ledger.kept]
+        notes = [*self.pretrainer.notes, *self.domain.notes, *self.cache.ledger.kept]
         return PretrainingResult(
             config,
             name,

@@ -93,8 +93,11 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) 
     for row in ranked.to_dict("records"):
         counts = (_cell(row[name], "d") for name in ("width", "image_size", "target_samples", "source_samples"))
         sizes.append([row["source"], *counts, _cell(row["domain_difference"], ".4g")])
+    origins = ranked[["source", "weights", "layer", "preprocessing"]].fillna("").to_numpy().tolist()
+    models = Table([["Source", "Weights", "Features", "Preprocessing"], *origins], label_columns=4)
     section = Section(
-        {"ranking": Table(ranking_rows(result, config.balanced), label_columns=2), "candidates": Table(sizes)},
+        {"ranking": Table(ranking_rows(result, config.balanced), label_columns=2), "candidates": Table(sizes)}
+        | {"models": models},
         {"ranking": partial(draw_intervals, ranked, config.balanced), **figures},
     )
     write_page(

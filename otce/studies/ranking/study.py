@@ -17,6 +17,7 @@ from otce.data.dataset import ImageSet
 from otce.data.readers.labelled import read_images
 from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE
+from otce.models.model import Origin
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
 from otce.schema.model import TENSOR_SUFFIXES, Candidate
@@ -208,7 +209,8 @@ def _table(scores: Sequence[Scores], metrics: list[str]) -> pd.DataFrame:
         | {"note": " ".join(one.notes), "error": "; ".join(one.errors)}
         for place, one in enumerate(scores, 1)
     ]
-    table = pd.DataFrame(rows, columns=["source", "rank", *predicted, "tied_with", *scored, *_SIZES, "note", "error"])
+    words = [*Origin._fields, "note", "error"]
+    table = pd.DataFrame(rows, columns=["source", "rank", *predicted, "tied_with", *scored, *_SIZES, *words])
     return table.astype(dict.fromkeys(predicted + scored, float) | dict.fromkeys(["rank", *_SIZES], "Int64"))
 
 
