@@ -1,9 +1,14 @@
 """Keeps together the images that belong together: those of one group, and copies of one image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from otce.data.dataset import ImageSet, Sample
 from otce.store.keys import digest
@@ -27,6 +32,22 @@ def with_their_groups(fingerprints: set[str], samples: Sequence[Sample]) -> set[
     """
     groups = {one.group for one in samples if one.group and one.fingerprint in fingerprints}
     return fingerprints | {one.fingerprint for one in samples if one.group in groups}
+
+
+def with_groups_of(images: ImageSet, groups: Mapping[str, str | None]) -> ImageSet:
+    """With the groups that are given by fingerprint, in place of its own."""
+    return replace(images, samples=[one._replace(group=groups[one.fingerprint]) for one in images.samples])
+
+
+def components(count: int, first: Tensor, second: Tensor) -> Tensor:
+    """Numbers the connected parts of a graph of `count` nodes, whose edges run from `first` to `second`."""
+    graph = coo_array((np.ones(len(first)), (first.numpy(), second.numpy())), shape=(count, count))
+    return torch.from_numpy(connected_components(graph, directed=False)[1]).long()
+
+
+def joined_groups(first: Tensor, second: Tensor) -> Tensor:
+    """The groups (n,) that keep those of both whole. All are numbered from zero."""
+    return components(2 * len(first), first, len(first) + second)[first].unique(return_inverse=True)[1]
 
 
 def held_out_groups(images: ImageSet, share: float, seed: int) -> set[str]:

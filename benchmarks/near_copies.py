@@ -1,0 +1,221 @@
+"""What the groups of near copies do to the prediction, and what they cost: python -m benchmarks.near_copies data"""
+
+import argparse
+import io
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import timm
+import torch
+from PIL import Image, ImageEnhance, ImageOps
+from torch import Tensor
+from torchvision.datasets import MNIST
+
+from benchmarks.timing import print_header, print_row
+from otce import predicted_accuracy
+from otce.cli.memory import reuse_freed_memory
+from otce.data.dataset import ImageSet, Sample
+from otce.data.near_copies import find_near_copies
+from otce.data.readers.images import read_image
+from otce.data.readers.labelled import read_images
+from otce.data.readers.names import TEST, TRAIN
+from otce.data.splits import of_split
+from otce.models.feature_cache import FeatureCache
+from otce.models.loading import load_model
+from otce.schema.evaluate import PREDICTED, EvaluateConfig
+from otce.schema.head import HeadConfig
+from otce.schema.trainer import TrainerConfig
+from otce.store.cache import Cache
+from otce.store.files import default_cache_dir, user_path
+from otce.store.keys import digest
+from otce.studies.ranking.study import Ranking
+from otce.studies.timing import peak_bytes
+from otce.training.fit import Fitter
+from otce.training.heads.linear import HeadTask
+from otce.training.heads.retrain import retrain_heads
+
+MODEL, SIZE = "mobilenetv3_small_100.lamb_in1k", 96
+_LABEL_DRAWS = 3
+
+# A list is a Dataset whose images have no names. After the label comes the true group, which a ranking never sees.
+type Labelled = list[tuple[Image.Image, str, str]]
+# Each case's name, and one or more draws of its images.
+type Cases = Iterator[tuple[str, Sequence[Labelled]]]
+
+
+def _folders(folders: Iterable[Path], group: Callable[[Path], str] = str) -> Labelled:
+    paths = [path for folder in folders for path in sorted(folder.iterdir())]
+    return [(read_image(path), "/".join(path.parts[-3:-1]), group(path)) for path in paths]
+
+
+def _digits(root: Path, train: bool, count: int) -> Labelled:
+    mnist = MNIST(root, train=train)
+    return [(mnist[row][0].convert("RGB"), str(mnist[row][1]), str(row)) for row in range(count)]
+
+
+def _edited(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Mirrored half the time, turned by up to 15 degrees, cropped by up to a tenth a side, relit and recompressed."""
+    image = ImageOps.mirror(image) if rng.random() < 0.5 else image
+    image = image.rotate(rng.uniform(-15, 15), Image.Resampling.BILINEAR)
+    left, top, right, bottom = rng.uniform(0, 0.1, 4) * (*image.size, *image.size)
+    image = image.crop((left, top, image.width - right, image.height - bottom))
+    ImageEnhance.Brightness(image).enhance(rng.uniform(0.75, 1.25)).save(buffer := io.BytesIO(), "JPEG", quality=50)
+    return Image.open(buffer).convert("RGB")
+
+
+def _meaningless(groups: Sequence[Sequence[Image.Image]]) -> list[Labelled]:
+    """Draws of three labels, each for a random third of the groups."""
+    draws = [np.random.default_rng(seed).permutation(len(groups)) % 3 for seed in range(_LABEL_DRAWS)]
+    return [[(image, str(one[row]), str(row)) for row, group in enumerate(groups) for image in group] for one in draws]
+
+
+def _exported(images: Labelled) -> list[Labelled]:
+    """Three edited copies of each of 120 images."""
+    rng = np.random.default_rng(0)
+    return _meaningless(
+        [[_edited(images[row][0], rng) for _ in range(3)] for row in rng.permutation(len(images))[:120]]
+    )
+
+
+def design(root: Path) -> Cases:
+    """The method's constants were chosen on these, or on parts of them."""
+    signs = _folders(sorted(root.glob("gtsrb/train/*")), lambda path: str(path).rpartition("_")[0])
+    order = np.random.default_rng(0).permutation(len(signs))
+    yield f"GTSRB, whose head tests at {_sign_accuracy(root):.1f}", [signs]
+    yield "The same, shuffled", [[signs[row] for row in order]]
+    yield "The same in grey", [[(image.convert("L"), label, track) for image, label, track in signs]]
+    yield "Edited Caltech-101, chance 33.3", _exported(_folders(sorted(root.glob("caltech101/*/*"))[::5]))
+    yield "Edited NEU, chance 33.3", _exported(_folders(sorted(root.glob("neu/*"))))
+    yield "Edited MNIST, chance 33.3", _exported(_digits(root, True, 120))
+    yield "CIFAR-100", [_folders(sorted(root.glob("cifar100/*")))]
+    yield "NEU", [_folders(sorted(root.glob("neu/*")))]
+    yield "MNIST, 2,000 training images", [_digits(root, True, 2000)]
+    yield "Omniglot, 49 background characters", [_folders(sorted(root.glob("omniglot-py/images_background/*/*"))[::20])]
+
+
+def held_out(root: Path) -> Cases:
+    """These were first measured once the method was fixed."""
+    frames = sorted((path for part in ("train", "val", "test") for path in root.glob(f"camvid/{part}/*")), key=_in_time)
+    sequences: dict[str, list[Image.Image]] = {}
+    for path in frames:
+        sequences.setdefault(_in_time(path)[0], []).append(read_image(path))
+    for length in (5, 10, 30):
+        stretches = [one[start : start + length] for one in sequences.values() for start in range(0, len(one), length)]
+        yield f"CamVid in stretches of {length}, chance 33.3", _meaningless(stretches)
+    rows = [line.split(",") for line in (root / "miniimagenet/test.csv").read_text().split()[1:]]
+    photos = [(read_image(root / "miniimagenet/images" / name), label, name) for name, label in rows]
+    yield "Edited miniImageNet, chance 33.3", _exported(photos)
+    yield "miniImageNet", [photos]
+    yield "MNIST, 2,000 test images", [_digits(root, False, 2000)]
+    yield "Omniglot, 51 evaluation characters", [_folders(sorted(root.glob("omniglot-py/images_evaluation/*/*"))[::13])]
+
+
+def _in_time(frame: Path) -> tuple[str, int]:
+    sequence, _, number = frame.stem.rpartition("_")
+    return sequence, int(number.lstrip("f"))
+
+
+@torch.no_grad()
+def _features(images: ImageSet) -> Tensor:
+    cache = Cache(user_path(default_cache_dir()))
+    return FeatureCache(load_model(MODEL, SIZE), cache, TrainerConfig()).embed(images, "embed").features
+
+
+def _sign_accuracy(root: Path) -> float:
+    """Of a head that is trained on GTSRB's training tracks, on its official test images."""
+    signs = read_images(root / "gtsrb")
+    train, test = of_split(signs, TRAIN), of_split(signs, TEST)
+    task = HeadTask(torch.arange(len(train)), train.labels, len(train.classes), 0)
+    (head,) = retrain_heads(_features(train), [task], HeadConfig(), Fitter(TrainerConfig()))
+    return 100 * float((head.logits(_features(test)).argmax(1) == test.labels).double().mean())
+
+
+def _measured(target: Labelled) -> list[float]:
+    metrics = dict.fromkeys(EvaluateConfig().metrics)
+    config = EvaluateConfig(cache_dir=str(default_cache_dir()), image_size=SIZE, metrics=metrics)
+    result = Ranking(target, MODEL, config).run()
+    row, copies, groups = result.table.iloc[0], result.copies, [group for *_, group in target]
+    assert copies
+    true = math.nan
+    if len(set(groups)) < len(groups):
+        true = float(predicted_accuracy(_features(copies.given), copies.given.labels, groups=groups))
+    figures = result.ungrouped.get(MODEL, row[PREDICTED]), *row[[PREDICTED, "predicted_low", "predicted_high"]], true
+    return [len(target), copies.count, len(copies.groups), *100 * np.array(figures, float)]
+
+
+def predictions(cases: Callable[[Path], Cases], root: Path) -> None:
+    print_header("Target", "Images", "Near copies", "Groups", "Without groups", "Predicted", "With the true groups")
+    for name, draws in cases(root):
+        *counts, without, grouped, low, high, true = np.mean(list(map(_measured, draws)), 0)
+        figures = f"{without:.1f}", f"{grouped:.1f} ({low:.1f} to {high:.1f})", "" if np.isnan(true) else f"{true:.1f}"
+        print_row(name, *(f"{count:,.0f}" for count in counts), *figures)
+
+
+def _crop(path: Path, seed: int) -> Image.Image:
+    image, rng = read_image(path), np.random.default_rng(seed)
+    corner = rng.uniform(0, 0.4, 2) * image.size
+    return image.crop((*corner, *(corner + rng.uniform(0.4, 0.6) * np.array(image.size))))
+
+
+@torch.inference_mode()
+def _resnet_seconds() -> float:
+    """For one image, without reading it."""
+    model = timm.create_model("resnet18", num_classes=0).eval().to(memory_format=torch.channels_last)
+    batch = torch.randn(64, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    model(batch)
+    start = time.process_time()
+    model(batch)
+    return (time.process_time() - start) / len(batch)
+
+
+def cost(root: Path, count: int, classes: int) -> None:
+    """On random crops of Caltech-101's files, from decoding to the groups. Few classes are the slowest case."""
+    paths = sorted(root.glob("caltech101/*/*/*"))
+    files = [row % len(paths) for row in range(count)]
+    samples = [
+        Sample(paths[file], str(file % classes), digest(row), reader=partial(_crop, paths[file], row))
+        for row, file in enumerate(files)
+    ]
+    held, start, clock = peak_bytes() or 0, time.process_time(), time.perf_counter()
+    with TemporaryDirectory() as folder:
+        copies = find_near_copies(ImageSet(samples, list(map(str, range(classes)))), Cache(Path(folder)))
+        assert len(copies.images) == count
+    seconds, clock, grown = (
+        (time.process_time() - start) / count,
+        time.perf_counter() - clock,
+        (peak_bytes() or 0) - held,
+    )
+    resnet = _resnet_seconds()
+    print_header(
+        "Images", "Classes", "Near copies", "CPU time an image", "ResNet-18's", "Ratio", "Clock", "Memory added"
+    )
+    times = f"{1e3 * seconds:.2f} ms", f"{1e3 * resnet:.1f} ms", f"{seconds / resnet:.3f}", f"{clock:.0f} s"
+    print_row(f"{count:,}", classes, f"{copies.count:,}", *times, f"{grown / 1e9:.2f} GB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.near_copies", description=__doc__)
+    parser.add_argument("root", type=Path, help="the folder with the data sets")
+    parser.add_argument("--only", nargs="+", choices=("design", "held_out", "cost"))
+    parser.add_argument("--images", type=int, default=100_000, help="for the cost")
+    parser.add_argument("--classes", type=int, default=2, help="for the cost")
+    arguments = parser.parse_args()
+    reuse_freed_memory()
+    parts: dict[str, Callable[[Path], None]] = {
+        # First, so that the peak memory is its own.
+        "cost": partial(cost, count=arguments.images, classes=arguments.classes),
+        "design": partial(predictions, design),
+        "held_out": partial(predictions, held_out),
+    }
+    for name in arguments.only or parts:
+        print(f"\n## {name}\n", flush=True)
+        parts[name](arguments.root.absolute())
+
+
+if __name__ == "__main__":
+    main()
