@@ -1,5 +1,6 @@
 """A study's domains, each split once into training and test images."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from otce.data.dataset import ImageSet
@@ -14,8 +15,13 @@ from otce.schema.study import DataConfig
 from otce.store.cache import Cache
 from otce.store.files import user_path
 
+# Gives a domain, by its name and its images, further groups before it is split.
+type Regroup = Callable[[str, ImageSet], ImageSet]
 
-def load_domains(config: DataConfig, seed: int, cache: Cache, limit: int | None = None) -> list[Split]:
+
+def load_domains(
+    config: DataConfig, seed: int, cache: Cache, limit: int | None = None, *, regroup: Regroup | None = None
+) -> list[Split]:
     """Those under `data.root`, and then those of `data.datasets`. `limit` caps the images of each class."""
     if not (config.rendered or config.root or config.datasets):
         raise InputError(f"set data.root to the folder that holds the domains of {config.title}. {config.how_to_get}")
@@ -35,14 +41,15 @@ def load_domains(config: DataConfig, seed: int, cache: Cache, limit: int | None 
         elif config.lists_path and name not in config.datasets and not of_split(images, VALIDATION):
             note = "Without its lists, the split is drawn and is not the official one."
             images = replace(images, notes=(*images.notes, note))
+        images = regroup(name, images) if regroup else images
         domains.append(split_images(images, name, seed, config.test_fraction).testable())
     return domains
 
 
-def split_again(domain: Split, test_share: float, seed: int) -> Split:
+def split_again(domain: Split, test_share: float, seed: int, regroup: Regroup) -> Split:
     """Pools the domain's images, and draws another split."""
     pooled = _as_training(replace(domain.train, samples=domain.train.samples + domain.test.samples), VALIDATION, TEST)
-    return replace(split_images(pooled, domain.name, seed, test_share), notes=domain.notes)
+    return replace(split_images(regroup(domain.name, pooled), domain.name, seed, test_share), notes=domain.notes)
 
 
 def _as_training(images: ImageSet, *parts: str) -> ImageSet:

@@ -17,6 +17,7 @@ from otce.schema.study import FEWEST_AUXILIARY_TASKS, StudyConfig
 from otce.store.keys import derive_seed
 from otce.studies.correlation.analysis import StudyResult, analyse, measured_table
 from otce.studies.correlation.fusion import Fusion
+from otce.studies.correlation.near_copies import DomainCopies
 from otce.studies.correlation.transfers import Transfers
 from otce.studies.measurements import Part
 from otce.studies.plugins import load_metrics
@@ -33,9 +34,9 @@ class CorrelationStudy(Workflow[StudyConfig]):
 
     def __init__(self, config: StudyConfig) -> None:
         super().__init__(config)
-        self.metrics = load_metrics(config.metrics)
+        self.metrics, self.copies = load_metrics(config.metrics), DomainCopies(config, self.cache)
         with self.stopwatch.stage("checking images"):
-            domains = load_domains(config.data, config.seed, self.cache, self.image_limit)
+            domains = load_domains(config.data, config.seed, self.cache, self.image_limit, regroup=self.copies.grouped)
         self.domain_names = names = [domain.name for domain in domains]
         self.fusion_targets = (
             chosen("fusion.target", config.fusion.target, names) if "fusion" in config.analyses else []
@@ -60,6 +61,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
         if (most := max(map(len, self.tasks.values()))) < config.shards:
             raise InputError(f"shards is {config.shards}, but the classes give a target only {most} different tasks")
         self.notes = list(dict.fromkeys(note for domain in domains + self.targets for note in domain.notes))
+        self.notes += [note for domain in self.targets for note in self.copies.leak_notes(domain)]
         self.notes += [
             f"{name}: its classes give only {len(tasks)} different tasks."
             for name, tasks in self.tasks.items()
@@ -72,7 +74,8 @@ class CorrelationStudy(Workflow[StudyConfig]):
         """`learnt` has what each domain's source trains on, in this job or in another."""
         config = self.config
         if config.tasks.repeat:
-            domain = split_again(domain, config.data.test_fraction, derive_seed(config.seed, config.tasks.repeat))
+            seed = derive_seed(config.seed, config.tasks.repeat)
+            domain = split_again(domain, config.data.test_fraction, seed, self.copies.pooled)
         # For every source alike, so that all are judged on the same images.
         seen = self.pretrainer.start.seen.union(
             *(other.train.fingerprints for other in learnt if other.name != domain.name)
@@ -118,9 +121,10 @@ class CorrelationStudy(Workflow[StudyConfig]):
             "image_size": self.pretrainer.start.preprocessing.size,
             "tasks": {target: list(map(asdict, tasks)) for target, tasks in self.tasks.items()},
             "sources": {},
+            "near_copies": self.copies.examples(),
         }
         part = Part("correlation", self.whole, {name: [] for name in self.domain_names}, details)
-        folders, fused = {}, dict[str, FeatureCache]()
+        folders, fused, notes = {}, dict[str, FeatureCache](), list(self.notes)
         for number, domain in enumerate(self.sources, 1):
             log.info("Source %d of %d: %s, %d classes", number, len(self.sources), domain.name, len(domain.classes))
             source, folders[domain.name] = self.source(domain, fitter)
@@ -128,6 +132,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
             fused |= {domain.name: source} if self.fusion_targets else {}
             with self.stopwatch.stage("features"):
                 accuracy = head_accuracy(source, domain.test, domain.name)
+                notes += self.copies.source_notes(domain, source)
             details["sources"][domain.name] = {
                 "classes": domain.classes,
                 "training_images": source.model.provenance["images"],
@@ -139,7 +144,7 @@ class CorrelationStudy(Workflow[StudyConfig]):
                     self._add_transfers(source, domain, target, fitter, part)
         if self.fusion_targets:
             details["fusion"] = self._fusion(fused, measured_table(part), fitter)
-        details["notes"] = self.notes + self.cache.ledger.kept
+        details["notes"] = notes + self.cache.ledger.kept
         return part, folders
 
     def _add_transfers(self, source: FeatureCache, domain: Split, target: Split, fitter: Fitter, part: Part) -> None:

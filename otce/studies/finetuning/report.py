@@ -5,17 +5,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from scipy import stats
-
+from otce.report.near_copies import NEAR_COPIES, copy_counts, write_near_copies
 from otce.report.page import write_page
 from otce.report.style import save_figure
 from otce.report.text import Table, as_csv
 from otce.store.files import copy_folder, write_text
 from otce.store.output import SUMMARY, write_summary
+from otce.studies.finetuning.interval import accuracy_interval
 from otce.studies.finetuning.study import FinetuneResult
+from otce.studies.near_copies import without_leaked
 from otce.studies.transfer_figures import draw_features, draw_training
 
-EXPORTS = ("model", "predictions.csv", SUMMARY, "report.html", "figures")
+EXPORTS = ("model", "predictions.csv", NEAR_COPIES, SUMMARY, "report.html", "figures")
 
 # The diagnostics of the features, by when they were taken: "before", "after_stage" or "after_finetune".
 type Diagnostics = dict[str, dict[str, Any]]
@@ -26,7 +27,6 @@ def summarise(result: FinetuneResult, diagnostics: Diagnostics) -> dict[str, Any
     predictions, training = result.predictions, result.training
     right = predictions["label"] == predictions["predicted"]
     by_class = right.groupby(predictions["label"]).mean()
-    interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     mistakes = predictions[~right].groupby("label")["predicted"].agg(lambda names: names.mode()[0])
     return {
         "headline": {"test_accuracy": float(right.mean()), "balanced_test_accuracy": float(by_class.mean())},
@@ -36,8 +36,9 @@ def summarise(result: FinetuneResult, diagnostics: Diagnostics) -> dict[str, Any
         "used_otce": result.recipe.uses_transport,
         "images": result.sizes.sum().to_dict(),
         "test_accuracy": float(right.mean()),
-        "test_accuracy_interval": [float(interval.low), float(interval.high)],
+        "test_accuracy_interval": list(accuracy_interval(right.tolist(), result.test_groups)),
         "balanced_test_accuracy": float(by_class.mean()),
+        "near_copies": copy_counts(result.copies) | without_leaked(right, result.leaked),
         "selected": training["selected"],
         "attempts": training["attempts"],
         "largest_marginal_error": training["largest_marginal_error"],
@@ -64,6 +65,7 @@ def export_finetuned(result: FinetuneResult, diagnostics: Diagnostics, folder: P
     """Writes the summary and the page, and returns the summary."""
     summary, training = summarise(result, diagnostics), result.training
     write_summary(folder, summary)
+    write_near_copies(result.copies, folder)
     classes = [["Class", "Most often mistaken for", "Training", "Validation", "Test", "Test accuracy"]] + [
         [
             name,
@@ -78,6 +80,7 @@ def export_finetuned(result: FinetuneResult, diagnostics: Diagnostics, folder: P
         "studies/finetuning/finetuned.html",
         result.config,
         summary=summary,
+        near_copies=result.examples,
         classes=Table(classes, label_columns=2),
         curves=save_figure(partial(draw_training, training), folder, "training") if training["curves"] else None,
         features=save_figure(partial(draw_features, diagnostics), folder, "features") if diagnostics else None,

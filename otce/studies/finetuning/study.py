@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,25 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
+from otce.data.near_copies import NearCopies, find_near_copies
 from otce.data.readers.labelled import read_images
 from otce.data.readers.names import TRAIN
 from otce.data.splits import Split, learnt_from, of_split, split_images
 from otce.errors import InputError
+from otce.models.feature_cache import FeatureCache
 from otce.models.features import embed
 from otce.models.loading import load_model, load_source
 from otce.models.model import Model
 from otce.models.weights import tensors_digest
+from otce.report.near_copies import examples
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.schema.model import Candidate
 from otce.schema.recipe import RecipeConfig, with_controls
 from otce.store.files import read_json
 from otce.studies.diagnostics import SOURCE_SAMPLES, FeatureDiagnostics
 from otce.studies.finetuning.attempts import MODEL, RECORD, STAGED, Attempts, at_higher_rate
+from otce.studies.finetuning.near_copies import grouping_note
+from otce.studies.near_copies import is_leaked, leak_note
 from otce.studies.workflow import Workflow
 from otce.training.fit import Fitter
 
@@ -45,10 +51,17 @@ class FinetuneResult:
     sizes: pd.DataFrame  # images of each class in each part of the split
     predictions: pd.DataFrame  # one row for each test image
     notes: list[str]
+    test_groups: list[int] | None  # for each test image
+    leaked: list[bool]  # for each test image: whether it has a near copy across the split
+    copies: NearCopies
+    examples: list[dict[str, Any]]  # pictures of them
 
 
-def usable_target(split: Split, seen: set[str]) -> Split:
-    """Without held-out images that the source has `seen`. Every class must train, and each part have images."""
+def usable_target(split: Split, seen: set[str], hints: Sequence[str] = ()) -> Split:
+    """Without held-out images that the source has `seen`. Every class must train, and each part have images.
+
+    `hints` go into the error of a part that has none.
+    """
     if untrained := sorted(name for name, rows in split.train.class_rows.items() if not rows):
         raise InputError(f"the target has no training image of its own for the classes {', '.join(untrained)}")
     unseen = split.without(seen, "the source was trained on")
@@ -57,7 +70,7 @@ def usable_target(split: Split, seen: set[str]) -> Split:
             units = "images" if split.train.groups is None else "groups"
             raise InputError(
                 f"the target leaves no {part} image: a class needs three different {units}, "
-                "one each for training, validation and the test"
+                "one each for training, validation and the test" + "".join(f"\n{hint}" for hint in hints)
             )
         if not (images := getattr(unseen, part)):
             raise InputError(f"the source was trained on all the {part} images of the target")
@@ -83,9 +96,9 @@ class Finetuning(Workflow[FinetuneConfig]):
             self.source_images = of_split(images, TRAIN).shuffled(0).with_transform(resize)
             seen = seen | learnt_from(images)
         images = read_images(config.target, "target", self.cache, self.image_limit).with_transform(resize)
-        self.target = target = usable_target(
-            split_images(images, "Target", config.seed, config.split.test, config.split.validation), seen
-        )
+        self.copies = copies = find_near_copies(images, self.cache, config.near_copies)
+        split = split_images(copies.images, "Target", config.seed, config.split.test, config.split.validation)
+        self.target = target = usable_target(split, seen, copies.notes())
         self.notes = [*source.notes, *target.notes]
         recipe = self._usable(config.recipes[config.method])
         tries_again = with_controls([config.method], config.recipes) & {TUNED, CONTROL}
@@ -117,7 +130,9 @@ class Finetuning(Workflow[FinetuneConfig]):
     def run(self, fitter: Fitter) -> FinetuneResult:
         """Finetunes, unless the model is cached, and tests it."""
         config, target = self.config, self.target
-        for note in self.notes:
+        frozen = FeatureCache(self.source, self.cache, config.trainer)
+        notes = self.notes + self.copies.notes(grouping_note(self.copies, target, frozen, self.cache))
+        for note in notes:
             log.warning(note)
         parts = {"train": target.train, "validation": target.validation, "test": target.test}
         log.info(
@@ -150,7 +165,13 @@ class Finetuning(Workflow[FinetuneConfig]):
             {part: {name: len(rows) for name, rows in one.class_rows.items()} for part, one in parts.items()}
         )
         recipe = self.recipes[training["kept_attempt"]]
-        return FinetuneResult(config, model, folder / MODEL, recipe, training, sizes, predictions, self.notes)
+        leaked = is_leaked(target.test, self.copies.leaked(target))
+        for note in leak_note(predictions["label"] == predictions["predicted"], leaked):
+            log.warning(note)
+            notes.append(note)
+        groups = None if target.test.groups is None else target.test.groups.tolist()
+        found = groups, leaked, self.copies, examples(self.copies, self.cache)
+        return FinetuneResult(config, model, folder / MODEL, recipe, training, sizes, predictions, notes, *found)
 
     def diagnostics(self, result: FinetuneResult) -> dict[str, dict[str, Any]]:
         """Of the features before and after each phase. They take time and memory, so save the model first."""

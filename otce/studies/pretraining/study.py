@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from otce.data.near_copies import NearCopies, find_near_copies
 from otce.data.readers.labelled import read_images
 from otce.data.readers.names import plain
 from otce.data.splits import split_images
 from otce.data.tasks import source_classes
 from otce.errors import InputError
 from otce.models.feature_cache import FeatureCache
+from otce.report.near_copies import examples
 from otce.schema.study import StudyConfig
 from otce.store.files import user_path
 from otce.store.keys import derive_seed
-from otce.studies.sources import Pretrainer, head_accuracy
+from otce.studies.near_copies import is_leaked, leak_note, without_leaked
+from otce.studies.sources import Pretrainer, head_hits
 from otce.studies.workflow import Workflow
 from otce.training.fit import Fitter
 
@@ -30,6 +34,9 @@ class PretrainingResult:
     test_images: int
     test_accuracy: float | None
     notes: list[str]
+    copies: NearCopies
+    examples: list[dict[str, Any]]  # pictures of them
+    leak: dict[str, Any]  # the test images with one across the split, and the accuracy without them
 
 
 class Pretraining(Workflow[StudyConfig]):
@@ -44,9 +51,9 @@ class Pretraining(Workflow[StudyConfig]):
         if len(given) != 1:
             raise InputError("set data.root to a folder of <class>/<image> or a list, or give one of data.datasets")
         ((setting, (name, data)),) = given.items()
-        whole = split_images(
-            read_images(data, setting, self.cache, self.image_limit), name, config.seed, config.data.test_fraction
-        )
+        images = read_images(data, setting, self.cache, self.image_limit)
+        self.copies = find_near_copies(images, self.cache, config.near_copies)
+        whole = split_images(self.copies.images, name, config.seed, config.data.test_fraction)
         whole = whole.of_classes([label for label, rows in whole.train.class_rows.items() if rows])
         classes = source_classes(whole, [whole], config.pretrain.classes or len(whole.classes), config.seed)
         self.domain = whole.of_classes(classes, config.pretrain.max_images_per_class)
@@ -71,8 +78,9 @@ class Pretraining(Workflow[StudyConfig]):
         model, folder = self.pretrainer.source(
             name, train, config.pretrain.with_crops(), seed, self.cache, fitter, self.domain.validation
         )
-        accuracy = head_accuracy(FeatureCache(model, self.cache, config.trainer), test, name) if test else None
-        notes = [*self.domain.notes, *self.cache.ledger.kept]
+        right = head_hits(FeatureCache(model, self.cache, config.trainer), test, name) if test else []
+        leaked = is_leaked(test, self.copies.leaked(self.domain))
+        notes = [*self.domain.notes, *self.copies.notes(), *leak_note(right, leaked), *self.cache.ledger.kept]
         return PretrainingResult(
             config,
             name,
@@ -81,6 +89,9 @@ class Pretraining(Workflow[StudyConfig]):
             model.provenance["images"],
             model.provenance["steps"],
             len(test),
-            accuracy,
+            sum(right) / len(right) if right else None,
             notes,
+            self.copies,
+            examples(self.copies, self.cache),
+            without_leaked(right, leaked),
         )

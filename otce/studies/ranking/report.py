@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from otce.report.near_copies import NEAR_COPIES, copy_counts, write_near_copies
 from otce.report.page import write_page
 from otce.report.section import Section
 from otce.report.text import Rows, Table, as_csv, records
@@ -16,7 +17,7 @@ from otce.store.output import SUMMARY, write_summary
 from otce.studies.ranking.figures import draw_intervals, draw_matching
 from otce.studies.ranking.study import RankingResult
 
-EXPORTS = ("ranking.csv", SUMMARY, "report.html", "figures", "tables")
+EXPORTS = ("ranking.csv", NEAR_COPIES, SUMMARY, "report.html", "figures", "tables")
 _MOST_PICTURES = 10
 # A largest class of this many times the smallest makes plain accuracy misleading.
 _IMBALANCE = 3
@@ -79,13 +80,16 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) 
     ranked = table.assign(source=names).dropna(subset=PREDICTED)
     best = ranked.iloc[0]
     write_text(folder / "ranking.csv", as_csv(table))
-    summary = {
+    summary: dict[str, Any] = {
         "headline": {"best": best["source"], PREDICTED: best[PREDICTED], "failures": len(result.failures)},
         "balanced": config.balanced,
         "rank_by": config.rank_by,
         "ranking": records(table),
         "notes": result.notes,
     }
+    if result.copies:
+        summary["near_copies"] = copy_counts(result.copies) | {"predicted_accuracy_without_groups": result.ungrouped}
+        write_near_copies(result.copies, folder)
     write_summary(folder, summary)
     pictured = [(place, one.matching) for place, one in enumerate(result.scores) if one.matching][:_MOST_PICTURES]
     figures = {f"matching_{place + 1}": partial(draw_matching, matching) for place, matching in pictured}
@@ -103,6 +107,7 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, folder: Path) 
         config,
         best=best,
         tied=[names[int(place) - 1] for place in best["tied_with"].split()],
+        near_copies=result.examples,
         order=title(config.rank_by),
         remarks=remarks(result, config.balanced),
         # A message may hold paths, which a page that is made to be shared leaves out.

@@ -14,17 +14,21 @@ import pandas as pd
 import torch
 
 from otce.data.dataset import ImageSet
+from otce.data.near_copies import NearCopies, find_near_copies
 from otce.data.readers.labelled import read_images
 from otce.errors import InputError, OTCEError, listing
 from otce.metrics.fitted import OTCE
+from otce.report.near_copies import examples
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
 from otce.schema.model import TENSOR_SUFFIXES, Candidate
 from otce.schema.solver import SolverConfig
 from otce.schema.trainer import TrainerConfig
 from otce.store.files import default_cache_dir
+from otce.studies.near_copies import prediction_for
 from otce.studies.plugins import load_metrics
 from otce.studies.ranking.candidates import CandidateFeatures, from_features, from_model
+from otce.studies.ranking.near_copies import ranking_notes, with_near_copies
 from otce.studies.ranking.sampling import scored_images
 from otce.studies.ranking.scores import Scores, score_candidate
 from otce.studies.workflow import Workflow
@@ -43,6 +47,9 @@ class RankingResult:
     metrics: list[str]
     class_sizes: list[int]
     notes: list[str]
+    copies: NearCopies | None  # among the target's images
+    examples: list[dict[str, Any]]  # pictures of them
+    ungrouped: dict[str, float | None]  # each candidate's prediction without their groups
 
     @property
     def failures(self) -> list[str]:
@@ -103,6 +110,9 @@ class Ranking(Workflow[EvaluateConfig]):
         self.candidates, self.metrics = _named(sources), load_metrics(config.metrics)
         self.listed: ImageSet | None = None
         self.target: ImageSet | None = None
+        self.copies: NearCopies | None = None
+        self.grouped: ImageSet | None = None  # the target, with its near copies in groups
+        self.ungrouped: dict[str, float | None] = {}
         if target is None:
             if any(one.model is not None for one in self.candidates.values()):
                 raise InputError(
@@ -114,13 +124,20 @@ class Ranking(Workflow[EvaluateConfig]):
         else:
             self.listed = read_images(target, "target", self.cache)
             self.target = scored_images(self.listed, config.max_samples, config.seed)
-        self.identify([self.target and self.target.key, list(self.candidates)], *(one.code for one in self.metrics))
+            # The demo's letters are each drawn on their own.
+            is_demo = self.listed.root.is_relative_to(self.cache.root)
+            self.copies = (
+                NearCopies(self.listed) if is_demo else find_near_copies(self.listed, self.cache, config.near_copies)
+            )
+            self.listed = self.copies.images
+            self.grouped = scored_images(self.listed, config.max_samples, config.seed)
+        self.identify([self.grouped and self.grouped.key, list(self.candidates)], *(one.code for one in self.metrics))
 
     def candidate_keys(self) -> dict[str, str] | None:
         """Each candidate's `Scores.key`, or None if one fails. It loads them, and embeds nothing."""
         try:
             with _isolated():
-                return {name: self._features(name).identity for name in self.candidates}
+                return {name: self._grouped(self._features(name)).identity for name in self.candidates}
         except Exception:  # `run` names the failure.
             return None
 
@@ -134,7 +151,8 @@ class Ranking(Workflow[EvaluateConfig]):
         with _isolated():
             scores = [self._scores(number, name) for number, name in enumerate(self.candidates, 1)]
         if not any(one.prediction for one in scores):
-            raise InputError(f"no candidate could be ranked:{listing(_failures(scores))}")
+            causes = _failures(scores) + (self.copies.notes() if self.copies else [])
+            raise InputError(f"no candidate could be ranked:{listing(causes)}")
         sizes = Counter(one.class_sizes for one in scores if one.prediction).most_common(1)[0][0]
         if self.target is None:
             usual = next(one.name for one in scores if one.class_sizes == sizes)
@@ -155,20 +173,26 @@ class Ranking(Workflow[EvaluateConfig]):
             key=lambda one: (one.values.get(by) is None, -(one.values.get(by) or 0), -one.values.get(PREDICTED, -1))
         )
         metrics = ["otce", *(metric.name for metric in self.metrics)]
-        return RankingResult(_table(scores, metrics), scores, metrics, list(sizes), notes)
+        notes += ranking_notes(self.copies, self.ungrouped.get(scores[0].name)) if self.copies else []
+        found = self.copies, examples(self.copies, self.cache) if self.copies else [], self.ungrouped
+        return RankingResult(_table(scores, metrics), scores, metrics, list(sizes), notes, *found)
 
     def _scores(self, number: int, name: str) -> Scores:
         log.info("Candidate %d of %d: %s", number, len(self.candidates), name)
         try:
-            return score_candidate(
-                self._features(name), self.metrics, self.config.solver, self.config.balanced, self.cache
-            )
+            grouped = self._grouped(given := self._features(name))
+            if grouped.pair is not given.pair:
+                self.ungrouped[name] = prediction_for(given.pair, given.code, self.cache, self.config.balanced)
+            return score_candidate(grouped, self.metrics, self.config.solver, self.config.balanced, self.cache)
         except OTCEError as error:
             return Scores(name, errors=[str(error)])
         except OSError:
             raise
         except Exception as error:  # A user's own model may raise anything.
             return Scores(name, errors=[f"{type(error).__name__}: {str(error).strip()[:300]}"])
+
+    def _grouped(self, candidate: CandidateFeatures) -> CandidateFeatures:
+        return with_near_copies(candidate, self.target, self.grouped) if self.target and self.grouped else candidate
 
     def _features(self, name: str) -> CandidateFeatures:
         if (candidate := self.candidates[name]).model is None:
@@ -222,6 +246,7 @@ def rank(
     metrics: Mapping[str, str | None] | None = None,
     max_samples: int = EvaluateConfig.max_samples,
     max_source_samples: int = EvaluateConfig.max_source_samples,
+    near_copies: str = EvaluateConfig.near_copies,
     seed: int = 0,
     cache_dir: str | Path | None = None,
     recompute: Sequence[str] = (),
@@ -239,6 +264,7 @@ def rank(
     """
     config = EvaluateConfig(
         seed=seed,
+        near_copies=near_copies,
         cache_dir=fspath(cache_dir or default_cache_dir()),
         recompute=[recompute] if isinstance(recompute, str) else list(recompute),
         trainer=TrainerConfig(accelerator=accelerator, precision=precision, batch_size=batch_size),
