@@ -22,6 +22,8 @@ COPY_EVIDENCE = 1.75
 _RICH_FRAME_EVIDENCE, _COLOURED_FRAME_EVIDENCE, _RICH = 1.1, 0.65, 0.95
 # The least part of the evidence that comes from the details, and for frames from the layout too.
 _LEAST_PART = 0.25
+# Aligned noise agrees up to this, a correlation of 0.4.
+_CHANCE = 0.5
 # The colours of frames differ by at most this share of what is usual in their class, and are more than JPEG's noise.
 _COLOUR_SHARE, _COLOUR_NOISE = 0.55, 0.14
 # A layout's distance is compared with that of the neighbour at this rank, which is taken to be no copy.
@@ -107,7 +109,8 @@ class _Search:
         needed = torch.where(may_be_frames & (weight > _RICH), _RICH_FRAME_EVIDENCE, COPY_EVIDENCE)
         needed[may_be_frames & self._colours_agree(first, second)] = _COLOURED_FRAME_EVIDENCE
         needed_detail = (needed - closeness).clamp_min(_LEAST_PART)
-        detail = weight * self._agreement(first, second, starts)
+        agreement = self._agreement(first, second, starts)
+        detail = weight * agreement * (agreement > _CHANCE)
         # What is usual takes alignments too, so it is measured only where it matters.
         hopeful = detail > needed_detail
         detail[hopeful] -= weight[hopeful] * (self._usual(first[hopeful]) + self._usual(second[hopeful])) / 2

@@ -230,7 +230,8 @@ def test_a_second_run_computes_only_what_is_new(work, monkeypatch, spy):
     assert len(read) == 56
     Image.new("RGB", (16, 16), "red").save("target/class_0/0.png")
     assert otce.rank("target", [Net()], image_size=16)["logme"][0] != first["logme"][0]
-    assert len(read) == 57
+    # For its thumbnail, and for its features.
+    assert len(read) == 56 + 2
     spy.forbid(run_probe, Metric.score)
     otce.rank("target", [Net()], image_size=16)
 
