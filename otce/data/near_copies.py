@@ -110,16 +110,22 @@ def find_near_copies(images: ImageSet, cache: Cache, treatment: str = GROUP) -> 
     ]
     links.sort(key=lambda link: (-link.evidence, link))
     within = [link for link in links if samples[link.first].split == samples[link.second].split]
-    groups = _groups(samples, within, images)
-    originals: dict[str, Sample] = {}
+    return NearCopies(images, treatment == GROUP, _groups(samples, within, images), _originals(samples, links))
+
+
+def _originals(samples: Sequence[Sample], links: Sequence[Link]) -> dict[str, Sample]:
+    """For a held-out image, a near copy in an earlier part: its own, or that of a sure copy of it."""
+    originals, sure = dict[int, Sample](), DisjointSet(range(len(samples)))
     for link in links:
-        earlier, later = sorted((samples[link.first], samples[link.second]), key=lambda one: _PARTS.index(one.split))
-        if earlier.split != later.split:
-            originals.setdefault(later.fingerprint, earlier)
-    for group in groups:
-        if known := [originals[one.fingerprint] for one in group if one.fingerprint in originals]:
-            originals |= {one.fingerprint: known[0] for one in group if one.fingerprint not in originals}
-    return NearCopies(images, treatment == GROUP, groups, originals)
+        earlier, later = sorted(link[:2], key=lambda row: _PARTS.index(samples[row].split))
+        if samples[earlier].split != samples[later].split:
+            originals.setdefault(later, samples[earlier])
+        elif link.evidence > COPY_EVIDENCE:
+            sure.merge(earlier, later)
+    shared = {sure[row]: original for row, original in originals.items()}
+    return {
+        one.fingerprint: originals.get(row, shared[sure[row]]) for row, one in enumerate(samples) if sure[row] in shared
+    }
 
 
 def _distinct(samples: Iterable[Sample]) -> list[Sample]:
