@@ -1,5 +1,6 @@
 # @package _global_
 name: caltech101_miniimagenet
+near_copies: count
 data:
   name: caltech101_miniimagenet
   title: Caltech-101 to miniImageNet

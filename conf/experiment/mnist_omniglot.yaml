@@ -1,5 +1,6 @@
 # @package _global_
 name: mnist_omniglot
+near_copies: count
 data:
   name: mnist_omniglot
   title: MNIST to Omniglot

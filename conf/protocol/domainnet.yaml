@@ -3,6 +3,7 @@
 defaults:
   - override /data: domainnet
 
+near_copies: count
 budget:
   image_size: ${budgeted:null,64}
 pretrain:

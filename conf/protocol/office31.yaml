@@ -3,6 +3,7 @@
 defaults:
   - override /data: office31
 
+near_copies: count
 pretrain:
   classes: 15
 tasks:

@@ -6,9 +6,12 @@ from otce.schema.checks import require_choice, require_run_name
 from otce.schema.trainer import TrainerConfig
 
 CACHE_DIR = "~/.cache/otce"
+# What may be done with near copies.
+GROUP, COUNT = "group", "count"
 # The cache's stages, each with those whose results it reads without being keyed by them.
 STAGES = frozendict(
     images=(),
+    near_copies=(),
     sources=(),
     features=(),
     transport=("features",),
@@ -66,6 +69,8 @@ class CommandConfig:
     """Where runs share trained models, features and scores."""
     recompute: list[str] = field(default_factory=list)
     """Stages whose cached results are not to be used, such as [features]."""
+    near_copies: str = GROUP
+    """group keeps near copies, such as video frames, on one side of a split or fold. count only reports them."""
     debug: str | None = None
     """fast runs every stage on a few batches, and caches nothing."""
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
@@ -76,5 +81,6 @@ class CommandConfig:
         require_run_name("name", self.name)
         for stage in self.recompute:
             require_choice("each of recompute", stage, STAGES)
+        require_choice("near_copies", self.near_copies, (GROUP, COUNT))
         if self.debug is not None:
             require_choice("debug", self.debug, ("fast",))

@@ -77,6 +77,7 @@ def _in_study(config: StudyConfig) -> _Unread:
     elif config.segmentation:
         classifiers = ["backbone", "pretrain", "tasks", "published", "budget.image_size", "budget.pretrain_epochs"]
         yield classifiers, "a study of segmenters follows segmentation.*"
+        yield ["near_copies"], "a sequence is split in time, and its near copies are only counted"
 
 
 def _in_finetuning(config: FinetuneConfig) -> _Unread:

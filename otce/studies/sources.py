@@ -62,7 +62,12 @@ class Pretrainer:
 
 
 @torch.no_grad()
+def head_hits(features: FeatureCache, images: ImageSet, name: str) -> list[bool]:
+    """Whether a source's own head is right on each image."""
+    logits = features.model.head(features.embed(images, f"test {name}").features)
+    return (logits.argmax(1) == images.labels).tolist()
+
+
 def head_accuracy(features: FeatureCache, images: ImageSet, name: str) -> float:
     """Of a source's own head."""
-    logits = features.model.head(features.embed(images, f"test {name}").features)
-    return float((logits.argmax(1) == images.labels).double().mean())
+    return sum(head_hits(features, images, name)) / len(images)

@@ -73,7 +73,7 @@ def run_probe(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tenso
 
     with exact_products(points.device):
         features = standardised(points).float()
-        margins, probabilities = _cross_validated(features, labels, classes, None if groups is None else folds)
+        margins, probabilities = _cross_validated(features, labels, classes, folds, group_ids)
         neighbour_hits = labels[nearest_rows(features, 1, None if groups is None else group_ids)[:, 0]] == labels
     hits = _smoothed_hits(margins.double(), labels, evaluated)
     # On constant features, every classifier predicts the largest class. The first row usually settles the test.
@@ -135,12 +135,14 @@ def _class_remains(folds: Tensor, labels: Tensor, classes: int) -> Tensor:
     return counts[cells] < torch.bincount(labels)[labels]
 
 
-def _cross_validated(features: Tensor, labels: Tensor, classes: int, folds: Tensor | None) -> HeldOutScores:
-    if folds is None:
-        return leave_one_out(features, labels, classes)
-    margins, probabilities = features.new_empty(2, len(labels))
-    for fold in folds.unique():
-        held_out = folds == fold
+def _cross_validated(features: Tensor, labels: Tensor, classes: int, folds: Tensor, groups: Tensor) -> HeldOutScores:
+    """A row that is its group's only one is held out alone, so a few groups do not cost every fit a tenth."""
+    alone = torch.bincount(groups)[groups] == 1
+    margins, probabilities = (
+        leave_one_out(features, labels, classes) if alone.any() else features.new_empty(2, len(alone))
+    )
+    for fold in folds[~alone].unique():
+        held_out = (folds == fold) & ~alone
         margins[held_out], probabilities[held_out] = hold_out(features, labels, classes, held_out)
     return HeldOutScores(margins, probabilities)
 

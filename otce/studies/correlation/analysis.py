@@ -38,6 +38,7 @@ class StudyResult:
     # Like `transfers`: the time of each score, of the `accuracy`, and of `embedding` the target's samples.
     seconds: pd.DataFrame
     analyses: dict[str, pd.DataFrame]
+    near_copies: dict[str, list[dict[str, Any]]]  # each domain's pictures of them
 
 
 def measured_table(part: Part) -> pd.DataFrame:
@@ -82,4 +83,5 @@ def analyse(config: StudyConfig, part: Part) -> StudyResult:
         details["notes"] + notes,
         pd.DataFrame(rows["seconds"].tolist()),
         {name: tables[name]() for name in config.analyses},
+        details.get("near_copies", {}),
     )

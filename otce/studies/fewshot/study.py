@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from otce.data.episodes import Episode, Episodes
+from otce.data.near_copies import find_near_copies
 from otce.data.readers.benchmarks import load_benchmark
 from otce.errors import OTCEError
 from otce.models.loading import load_source
@@ -87,6 +88,9 @@ class FewShotStudy(Workflow[FinetuneConfig]):
         self.images, target, self.notes = load_benchmark(
             config.data, preprocessing.resized, self.cache, self.image_limit
         )
+        if config.data.name != "rendered":
+            copies = find_near_copies(target, self.cache, config.near_copies)
+            target, self.notes = copies.images, self.notes + [f"In the target: {note}" for note in copies.notes()]
         self.episodes = Episodes(target, config.episodes, config.seed, "the target")
         if self.episodes.left_out:
             self.notes.append(f"Target classes left out for having too few different images: {self.episodes.left_out}.")

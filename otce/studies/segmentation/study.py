@@ -26,6 +26,7 @@ from otce.seeding import seeded
 from otce.store.keys import derive_seed
 from otce.studies.measurements import Part
 from otce.studies.plugins import load_metrics
+from otce.studies.segmentation.near_copies import frame_notes
 from otce.studies.segmentation.transfers import SegmenterTransfer
 from otce.studies.statistics import correlations, resamples
 from otce.studies.workflow import Workflow
@@ -85,6 +86,7 @@ class SegmentationStudy(Workflow[StudyConfig]):
                     part.add(source.name, len(part.plan[source.name]), row)
                     part.plan[source.name].append(0)
         part.details["notes"] = [note for one in self.sequences for note in one.notes] + self.cache.ledger.kept
+        part.details["notes"] += frame_notes(self.sequences, self.cache)
         return part, {}
 
     def segmenter(self, source: VideoSequence, width: int, fitter: Fitter) -> tuple[Segmenter, str]:

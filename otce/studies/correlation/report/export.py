@@ -92,6 +92,7 @@ def export_study(result: StudyResult, folder: Path) -> dict[str, Rows]:
         result.config,
         summary=summary,
         scatters=scatters,
+        near_copies=result.near_copies,
         resamples=RESAMPLES,
         divergence_rows=DIVERGENCE_ROWS,
         sections={name: section.export(folder) for name, section in (sections | {"comparison": comparison}).items()},
