@@ -1,4 +1,4 @@
-"""Fits the constants of `predicted_accuracy`, and tries the other designs: python -m benchmarks.calibration ~/data"""
+"""Fits the constants of a study's prediction, and tries other designs: python -m benchmarks.calibration ~/data"""
 
 import math
 import sys
@@ -14,10 +14,10 @@ from scipy import optimize, special, stats
 import otce
 from benchmarks.development import BALANCED_TEST, STUDIES, SYNTHETIC, Transfer, development_transfers
 from otce.metrics.inputs import labelled_rows
-from otce.metrics.prediction import accuracy as prediction
-from otce.metrics.prediction import discriminant, probe
-from otce.metrics.prediction.accuracy import Prediction, terms, to_angle, variance_terms
+from otce.metrics.prediction import discriminant, probe, retrained
+from otce.metrics.prediction.interval import to_angle
 from otce.metrics.prediction.probe import Probe
+from otce.metrics.prediction.retrained import predict_retrained, terms, variance_terms
 from otce.studies.correlation.prediction import Prior, posterior
 from otce.studies.statistics import Floats
 
@@ -79,7 +79,7 @@ def _compare_designs(transfers: list[Transfer], table: pd.DataFrame) -> None:
     _show("without the true-class probability", design[:, :3], table)
     _show("the discriminant alone", design[:, :2], table)
     for name, rows in (("1-NN at every size", 1e12), ("the true-class probability at every size", 1e-3)):
-        with patch.object(prediction, "CROSSOVER_SAMPLES", rows):
+        with patch.object(retrained, "CROSSOVER_SAMPLES", rows):
             _show(name, np.array(list(map(terms, table["probe"]))), table)
     for module, name in ((discriminant, "RIDGE"), (probe, "BANDWIDTH")):
         for factor in (0.3, 3.0):
@@ -117,7 +117,7 @@ def _fit_probes(table: pd.DataFrame) -> dict[str, Any]:
 
 def _studies(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """One source with two to four targets, and 3 to 40 auxiliary tasks."""
-    rng, predictions = np.random.default_rng(0), list(map(Prediction.of, table["probe"]))
+    rng, predictions = np.random.default_rng(0), list(map(predict_retrained, table["probe"]))
     table = table.assign(
         probe_accuracy=[one.accuracy for one in predictions], probe_variance=[one.variance for one in predictions]
     )
@@ -156,7 +156,7 @@ def _fit_prior(table: pd.DataFrame) -> None:
 def _compare_picks(table: pd.DataFrame) -> None:
     """Over each pair of sources for each task of the studies, without auxiliary tasks."""
     scores: dict[str, Any] = {
-        "predicted": [Prediction.of(one).accuracy for one in table["probe"]],
+        "predicted": [predict_retrained(one).accuracy for one in table["probe"]],
         "discriminant": [one.discriminant_accuracy for one in table["probe"]],
         "1-NN": [one.neighbour_accuracy for one in table["probe"]],
         "F-OTCE": -table["task_difference"],
@@ -175,7 +175,7 @@ def main(root: Path) -> None:
     transfers = list(development_transfers(root))
     table = _table(transfers)
     standalone = ~table["setting"].isin(STUDIES)
-    with patch.multiple(prediction, **_fit_probes(table[standalone])):
+    with patch.multiple(retrained, **_fit_probes(table[standalone])):
         _fit_prior(table[~standalone])
         _compare_picks(table[~standalone])
     _compare_designs([one for one, kept in zip(transfers, standalone, strict=True) if kept], table[standalone])

@@ -1,4 +1,4 @@
-"""What `predicted_accuracy` is designed on: rendered letters, Caltech-101, Omniglot and synthetic features."""
+"""What a study's prediction is designed on: rendered letters, Caltech-101, Omniglot and synthetic features."""
 
 import hashlib
 from collections.abc import Callable, Iterator

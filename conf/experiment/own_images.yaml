@@ -3,7 +3,7 @@ name: own_images
 
 recipes:
   otce_finetune:
-    head: { start: retrained, learning_rate: 1e-3 }
+    head: { start: tuned, learning_rate: 1e-3 }
     finetune:
       steps: 150
       epochs: 10
@@ -15,3 +15,5 @@ recipes:
       augment: { rotation: 10, stretch: 1.2, zoom_in: 1.3, shift: 0.05 }
     entropy_weight: 1.0
     transport: { source: features, relative: true, epsilon: 0.05 }
+  retrain_head:
+    head: { start: tuned }

@@ -12,8 +12,11 @@ from otce.errors import ConvergenceError
 from otce.metrics.differences import Differences, differences
 from otce.metrics.inputs import labelled_rows
 from otce.metrics.plugin import MetricInputs
-from otce.metrics.prediction.accuracy import Prediction
-from otce.metrics.prediction.probe import NothingHeldOutError, Probe, run_probe
+from otce.metrics.prediction.accuracy import predict
+from otce.metrics.prediction.interval import Prediction
+from otce.metrics.prediction.probe import run_probe
+from otce.metrics.prediction.retrained import predict_retrained
+from otce.metrics.prediction.rows import NothingHeldOutError
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.solver import SolverConfig
 from otce.store.cache import Cache
@@ -21,6 +24,7 @@ from otce.store.code import Code
 from otce.store.stage import Stage
 from otce.studies.plugins import Metric
 from otce.studies.timed_cache import Timed, TimedCache
+from otce.transport.clouds import Cloud
 
 _SOLVED_AT_ONCE = 25
 
@@ -53,6 +57,17 @@ def solve_together(pairs: Sequence[Pair], solver: SolverConfig) -> list[dict[str
     targets, labels = [pair.target.features() for pair in pairs], [pair.target.labels for pair in pairs]
     solved = differences(source.features(), source.labels, targets, labels, **asdict(solver))
     return [dict(zip(TRANSPORT_COLUMNS, values, strict=True)) for values in torch.stack(solved, 1).tolist()]
+
+
+type _Predictor = Callable[[Cloud, Pair, bool], Prediction]
+
+
+def _of_tuned_head(cloud: Cloud, pair: Pair, balanced: bool) -> Prediction:
+    return predict(cloud, pair.target.groups, balanced, pair.unseen)
+
+
+def _of_retrained_head(cloud: Cloud, pair: Pair, balanced: bool) -> Prediction:
+    return predict_retrained(run_probe(cloud, pair.target.groups, balanced))
 
 
 @dataclass
@@ -98,15 +113,19 @@ class PairScorer:
             for (value, took), plan in zip(scores, solved, strict=True)
         ]
 
-    def predictions(self, balanced: bool = False, paired: bool = False) -> list[tuple[Prediction | str, float]]:
-        """Each target's predicted accuracy, or why it has none, with the seconds. Only `paired` ones compare."""
-        stage = self.cache.stage("prediction", PairScorer._probe, self.code)
-        keys = [
-            [one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced, paired]
-            for one in self.pairs
-        ]
-        probes = self.timed.each(stage, "probes", keys, partial(self._probe, balanced, paired))
-        return [(probe if isinstance(probe, str) else _predicted(probe), seconds) for probe, seconds in probes]
+    def predictions(self, balanced: bool) -> list[tuple[Prediction | str, float]]:
+        """Each target's predicted accuracy with the tuned head, or why it has none, with the seconds."""
+        return self._predictions(_of_tuned_head, balanced)
+
+    def retrained_predictions(self) -> list[tuple[Prediction | str, float]]:
+        """The same with the papers' retrained head, which a study measures."""
+        return self._predictions(_of_retrained_head, False)
+
+    def _predictions(self, predictor: _Predictor, balanced: bool) -> list[tuple[Prediction | str, float]]:
+        stage = self.cache.stage("prediction", predictor, PairScorer._predict, self.code)
+        keys = [[one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced] for one in self.pairs]
+        found = self.timed.each(stage, "probes", keys, partial(self._predict, predictor, balanced))
+        return [(value if isinstance(value, str) else Prediction(**value), seconds) for value, seconds in found]
 
     def _score(self, metric: Metric, solved: list[Timed], required: bool, chosen: list[int]) -> list[float | None]:
         (name, target, source, head, *_), plan = self.pairs[chosen[0]], solved[chosen[0]].value
@@ -117,16 +136,10 @@ class PairScorer:
         on_target = target.features(), target.labels, head() if head else None
         return [metric.score(MetricInputs(*on_target, zs, ys, measured, self.solver, target.groups), name, required)]
 
-    def _probe(self, balanced: bool, paired: bool, chosen: list[int]) -> list[dict[str, Any] | str]:
+    def _predict(self, predictor: _Predictor, balanced: bool, chosen: list[int]) -> list[dict[str, Any] | str]:
         pair = self.pairs[chosen[0]]
         cloud = labelled_rows(("zt", "yt"), pair.target.features(), pair.target.labels)
         try:
-            probe = run_probe(cloud, pair.target.groups, balanced, pair.unseen)
+            return [predictor(cloud, pair, balanced)._asdict()]
         except NothingHeldOutError as error:
             return [str(error)]
-        return [probe._asdict() | {"influence": probe.influence.tolist() if paired else []}]
-
-
-def _predicted(probe: dict[str, Any]) -> Prediction:
-    stored = Probe(**probe)
-    return Prediction.of(stored._replace(influence=torch.tensor(stored.influence)))

@@ -149,8 +149,10 @@ class Transfer:
             backbone.cpu()
         batches = [rows.tolist() for rows in torch.arange(count).split(_VIEWS_AT_ONCE)] * views
         features = outputs_of(backbone, self._views(batches), views * count, config, f"embed {self.name}")
+        # The views of an image are held out together.
+        groups = (torch.arange(count) if self.target.groups is None else self.target.groups).repeat(views)
         labels = self.target.labels.repeat(views)
-        return fitted_head(features, labels, self.source, self.recipe, self.solver, self.seed, self.fitter)
+        return fitted_head(features, labels, groups, self.source, self.recipe, self.solver, self.seed, self.fitter)
 
     def _views(self, batches: list[list[int]]) -> Iterator[Tensor]:
         for number, rows in enumerate(batches):

@@ -1,1 +1,1 @@
-"""The predicted accuracy of a retrained head. docs/prediction.md has the model's formulas."""
+"""The tuned head and its predicted accuracy, and the probes that predict a study's head. See docs/prediction.md."""

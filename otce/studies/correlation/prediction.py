@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from otce.metrics.prediction.accuracy import COVERAGE, from_angle, to_angle
+from otce.metrics.prediction.interval import COVERAGE, from_angle, to_angle
 from otce.studies.correlation.noise import ceiling_and_floor
 from otce.studies.statistics import Floats, pearson, varies
 

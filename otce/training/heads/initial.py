@@ -4,12 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from otce.metrics.moments import class_means
+from otce.metrics.prediction.rows import TooLargeError
+from otce.metrics.prediction.tuning import tune_head
 from otce.models.model import Model
 from otce.schema.head import HeadConfig
 from otce.schema.recipe import RecipeConfig
 from otce.schema.solver import SolverConfig
 from otce.training.fit import Fitter
-from otce.training.heads.linear import HeadTask, standardisation
+from otce.training.heads.linear import Head, HeadTask, standardisation
 from otce.training.heads.retrain import retrain_heads
 from otce.training.modules.finetune import transport_loss
 
@@ -38,18 +40,22 @@ class ScaledHead(nn.Module):
 def fitted_head(
     features: Tensor,
     labels: Tensor,
+    groups: Tensor,
     source: Model,
     recipe: RecipeConfig,
     solver: SolverConfig,
     seed: int,
     fitter: Fitter,
 ) -> ScaledHead:
-    """A retrained head, or one that picks the nearest class mean."""
+    """The head that `recipe.head.start` names, for `features` (n, width) with their `labels` and `groups` (n,)."""
     config, (mean, scale) = recipe.head, standardisation(features)
-    if config.start == "retrained":
-        task = HeadTask(torch.arange(len(labels)), labels, int(labels.max()) + 1, seed)
-        (head,) = retrain_heads(features, [task], HeadConfig(), fitter, "head")
-        return ScaledHead(mean, scale * config.sharpness, head.weight / (scale * config.sharpness), head.bias.clone())
+    if config.start != "class_means":
+        head = _tuned(features, labels, groups) if config.start == "tuned" else None
+        if head is None:
+            task = HeadTask(torch.arange(len(labels)), labels, int(labels.max()) + 1, seed)
+            (head,) = retrain_heads(features, [task], HeadConfig(), fitter, "head")
+        factor = scale * config.sharpness
+        return ScaledHead(head.mean, factor, head.weight / factor, head.bias.clone())
     means = class_means((features - mean) * scale, labels)
     # Shrinking helps by itself, so a control without the coupling shrinks too: towards the mean of all classes.
     prior = (
@@ -57,6 +63,15 @@ def fitted_head(
     )
     means = means.lerp(prior, config.shrinkage)
     return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
+
+
+def _tuned(features: Tensor, labels: Tensor, groups: Tensor) -> Head | None:
+    """The head that a ranking predicts, or None for a set so large that only SGD can train on it."""
+    try:
+        head = tune_head(features, labels, groups)
+    except TooLargeError:
+        return None
+    return Head(head.mean.float(), head.weight.float().contiguous(), head.bias.float())
 
 
 def _matched_source_means(source: Model, zt: Tensor, yt: Tensor, recipe: RecipeConfig, solver: SolverConfig) -> Tensor:
