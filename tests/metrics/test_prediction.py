@@ -1,4 +1,4 @@
-"""The probes against plain refits, and the prediction against heads that are really trained."""
+"""A study's probes against plain refits, its prediction against trained heads, and what both predictions share."""
 
 import re
 from pathlib import Path
@@ -13,26 +13,14 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import otce
-from otce.metrics.inputs import labelled_rows
+from otce.metrics.inputs import encode_groups, labelled_rows
+from otce.metrics.prediction import accuracy as tuned
 from otce.metrics.prediction import discriminant
-from otce.metrics.prediction.accuracy import CROSSOVER_SAMPLES, VARIANCE_WEIGHTS, WEIGHTS, Prediction
 from otce.metrics.prediction.probe import BANDWIDTH, run_probe
+from otce.metrics.prediction.retrained import CROSSOVER_SAMPLES, VARIANCE_WEIGHTS, WEIGHTS, predict_retrained
 from otce.studies.correlation.noise import ceiling_and_floor, noise_draws
 from otce.studies.correlation.prediction import Prior, predictions
-
-
-def clouds(seed, sizes, width, gap, decay=0.0, tested=40):
-    """With a `decay` of a half, the spectrum falls as that of a network's features does."""
-    rng = np.random.default_rng(seed)
-    centres, stretch = gap * rng.normal(size=(len(sizes), width)) / width**0.5, rng.uniform(0.5, 1.5, width)
-
-    def draw(counts):
-        labels = np.repeat(np.arange(len(counts)), counts)
-        return (centres[labels] + stretch * rng.normal(size=(len(labels), width))) / np.arange(
-            1, width + 1
-        ) ** decay, labels
-
-    return draw(sizes), draw(np.multiply(sizes, tested))
+from support.clouds import clouds
 
 
 def head_accuracy(train, test, balanced=False):
@@ -43,8 +31,17 @@ def head_accuracy(train, test, balanced=False):
     return right.groupby(test[1]).mean().mean() if balanced else right.mean()
 
 
-def predict(features, labels):
-    return Prediction.of(run_probe(labelled_rows(("zt", "yt"), features, labels), None, False))
+def predict(features, labels, groups=None, balanced=False):
+    cloud = labelled_rows(("zt", "yt"), features, labels)
+    return predict_retrained(run_probe(cloud, encode_groups(groups, cloud), balanced))
+
+
+@pytest.fixture(params=["tuned", "retrained"])
+def predicted(request):
+    """The predicted accuracy of either head, as a function with the arguments of `otce.predicted_accuracy`."""
+    if request.param == "tuned":
+        return lambda *arguments, **settings: float(otce.predicted_accuracy(*arguments, **settings))
+    return lambda *arguments, **settings: predict(*arguments, **settings).accuracy
 
 
 def plain_discriminant(z, y, ridge):
@@ -83,6 +80,7 @@ def test_the_page_states_every_fitted_constant():
     formulas = "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
     stated = set(map(float, re.findall(r"\d+(?:\.\d+)?(?:e-\d+)?", formulas)))
     assert {*WEIGHTS, *VARIANCE_WEIGHTS, *discriminant.RIDGE, *Prior(), BANDWIDTH, CROSSOVER_SAMPLES} <= stated
+    assert {tuned.BANDWIDTH, tuned.LEARNING_GAIN, tuned.SAMPLING_FACTOR, tuned.MODEL_VARIANCE} <= stated
 
 
 @pytest.mark.parametrize("balanced", [False, True])
@@ -112,8 +110,8 @@ def test_the_prediction_follows_the_formulas_of_the_page(sizes, width, gap, bala
     variance = 1.0804 / (4 * m) + (0.0004 + 0.0079 * accuracy * (1 - accuracy) * d_nn**2) / 4
     ends = np.arcsin(np.sqrt(accuracy)) + np.array([-1.645, 1.645]) * np.sqrt(variance)
 
-    assert float(otce.predicted_accuracy(x, y, balanced=balanced)) == pytest.approx(accuracy, abs=1e-5)
-    prediction = Prediction.of(run_probe(labelled_rows(("zt", "yt"), x, y), None, balanced))
+    prediction = predict(x, y, balanced=balanced)
+    assert prediction.accuracy == pytest.approx(accuracy, abs=1e-5)
     assert prediction.variance == pytest.approx(variance, rel=1e-4)
     assert prediction.interval() == pytest.approx(np.sin(ends.clip(0, np.pi / 2)) ** 2, abs=5e-5)
 
@@ -181,13 +179,13 @@ def test_a_held_out_sample_is_not_pushed_away_from_its_class(group_size):
 
 
 @pytest.mark.parametrize("classes", [2, 10])
-def test_many_rows_that_say_nothing_are_predicted_at_chance(classes):
+def test_many_rows_that_say_nothing_are_predicted_at_chance(classes, predicted):
     (z, y), _ = clouds(0, [6000 // classes] * classes, 16, 0, tested=0)
-    assert float(otce.predicted_accuracy(z, y)) == pytest.approx(1 / classes, abs=0.02)
+    assert predicted(z, y) == pytest.approx(1 / classes, abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_scale_offset_width_names_order_and_copies_do_not_matter(seed):
+def test_scale_offset_width_names_order_and_copies_do_not_matter(seed, predicted):
     (z, y), _ = clouds(seed, [20, 30, 12], 16, 2)
     order = np.random.default_rng(seed).permutation(62)
     forms = [
@@ -198,47 +196,45 @@ def test_scale_offset_width_names_order_and_copies_do_not_matter(seed):
         (z[order], np.array(["z", "b", "m"])[y[order]]),
         (np.vstack([z, z]), np.hstack([y, y])),
     ]
-    expected = float(otce.predicted_accuracy(z, y))
-    assert [float(otce.predicted_accuracy(*form)) for form in forms] == pytest.approx([expected] * 6, abs=1e-4)
+    expected = predicted(z, y)
+    assert [predicted(*form) for form in forms] == pytest.approx([expected] * 6, abs=1e-4)
 
 
-def test_a_group_is_held_out_whole():
+def test_a_group_is_held_out_whole(predicted):
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(60), 5)
     z, y = rng.normal(size=(60, 200))[groups] + 0.05 * rng.normal(size=(300, 200)), groups % 3
-    assert otce.predicted_accuracy(z, y) > 0.95
-    assert otce.predicted_accuracy(z, y, groups=groups) < 0.5
+    assert predicted(z, y) > 0.95
+    assert predicted(z, y, groups=groups) < 0.5
     assert otce.knn(z, y, groups=groups) < 0.5 < otce.knn(z, y)
-    renamed = otce.predicted_accuracy(z, np.array(["c", "a", "b"])[y], groups=groups)
-    assert renamed == pytest.approx(float(otce.predicted_accuracy(z, y, groups=groups)), abs=1e-5)
+    renamed = predicted(z, np.array(["c", "a", "b"])[y], groups=groups)
+    assert renamed == pytest.approx(predicted(z, y, groups=groups), abs=1e-5)
     assert run_probe(labelled_rows(("zt", "yt"), z, y), torch.tensor(groups), False).effective_samples < 80
 
 
-def test_a_copy_in_another_group_does_not_leak():
+def test_a_copy_in_another_group_does_not_leak(predicted):
     z, y = np.tile(np.random.default_rng(0).normal(size=(150, 64)), (2, 1)), np.arange(300) % 3
-    assert otce.predicted_accuracy(z, y, groups=np.random.default_rng(1).permutation(300) // 2) < 0.45
+    assert predicted(z, y, groups=np.random.default_rng(1).permutation(300) // 2) < 0.45
 
 
-def test_balanced_accuracy_sees_the_rare_classes():
+def test_balanced_accuracy_sees_the_rare_classes(predicted):
     train, test = clouds(1, [600, 40, 40], 10, 1.2)
     for balanced in (False, True):
         expected = head_accuracy(train, test, balanced)
-        assert float(otce.predicted_accuracy(*train, balanced=balanced)) == pytest.approx(expected, abs=0.07)
+        assert predicted(*train, balanced=balanced) == pytest.approx(expected, abs=0.07)
     assert head_accuracy(train, test) > head_accuracy(train, test, True) + 0.2
 
 
-def test_degenerate_features():
+def test_degenerate_features(predicted):
     labels = np.arange(120) % 4
-    assert float(otce.predicted_accuracy(np.ones((120, 3)), labels)) == pytest.approx(0.25, abs=0.05)
-    assert otce.predicted_accuracy(np.eye(4)[labels], labels) > 0.98
+    assert predicted(np.ones((120, 3)), labels) == pytest.approx(0.25, abs=0.05)
+    assert predicted(np.eye(4)[labels], labels) > 0.98
     # Two classes that are close, and yet apart, beside two that are far away.
     rng = np.random.default_rng(0)
-    assert (
-        otce.predicted_accuracy(np.array([[0.0], [8], [30], [-30]])[labels] + rng.normal(size=(120, 2)), labels) > 0.95
-    )
+    assert predicted(np.array([[0.0], [8], [30], [-30]])[labels] + rng.normal(size=(120, 2)), labels) > 0.95
     # The nearest row is always right, and no line is.
     corners = np.array([[0.0, 0], [9, 9], [0, 9], [9, 0]])[labels] + rng.normal(size=(120, 2))
-    assert otce.predicted_accuracy(corners, labels // 2) < 0.65
+    assert predicted(corners, labels // 2) < 0.65
 
 
 @pytest.mark.parametrize(
@@ -251,9 +247,9 @@ def test_degenerate_features():
         (([[0.0], [np.nan]], [0, 1]), {}, "zt holds NaN"),
     ],
 )
-def test_bad_input_is_named(arguments, settings, message):
+def test_bad_input_is_named(arguments, settings, message, predicted):
     with pytest.raises(otce.InputError, match=message):
-        otce.predicted_accuracy(*arguments, **settings)
+        predicted(*arguments, **settings)
 
 
 def test_auxiliary_tasks_remove_an_error_that_follows_the_domain_difference():

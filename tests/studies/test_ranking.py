@@ -19,7 +19,7 @@ from otce.cli.evaluate import evaluate
 from otce.cli.train import train
 from otce.data.dataset import Sample
 from otce.errors import IncompleteError
-from otce.metrics.prediction.probe import run_probe
+from otce.metrics.prediction.tuning import tune_head
 from otce.studies.plugins import Metric
 from otce.studies.ranking.study import Ranking
 from support.commands import ROOT, configure_evaluate, configure_study, python
@@ -231,7 +231,7 @@ def test_a_second_run_computes_only_what_is_new(work, monkeypatch, spy):
     Image.new("RGB", (16, 16), "red").save("target/class_0/0.png")
     assert otce.rank("target", [Net()], image_size=16)["logme"][0] != first["logme"][0]
     assert len(read) == 57
-    spy.forbid(run_probe, Metric.score)
+    spy.forbid(tune_head, Metric.score)
     otce.rank("target", [Net()], image_size=16)
 
 

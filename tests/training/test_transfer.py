@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from otce.errors import InputError
+from otce.metrics.prediction.tuning import tune_head
 from otce.models.features import embed
 from otce.schema.phase import AugmentConfig, PhaseConfig
 from otce.schema.recipe import NewHeadConfig, RecipeConfig, StageConfig, TransportConfig
@@ -20,6 +21,7 @@ from otce.training.data_modules import ImageDataModule, SourceBatches
 from otce.training.fit import Fitter
 from otce.training.modules.otce_stage import OTCEStageModule
 from otce.training.transfer import Transfer
+from support.commands import configure_finetune
 from support.images import CPU, HELD_OUT, SOURCE_IMAGES, TARGET, images, inputs, make_source
 
 SOFT = TransportConfig(source_batch_size=24, epsilon=0.1, relative=True)
@@ -106,6 +108,37 @@ def test_a_class_mean_head_picks_the_nearest_mean():
     assert torch.equal(run.finetune()(inputs(noisy)).argmax(1), nearest)
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_tuned_head_is_the_one_that_is_predicted(grouped):
+    source, target = make_source(), images(3, 12, 2, noise=150)
+    if grouped:
+        target = replace(target, samples=[one._replace(group=f"{row // 3}") for row, one in enumerate(target.samples)])
+    run = Transfer(source, target, RecipeConfig(head=NewHeadConfig("tuned")), 0, Fitter(CPU))
+    run.finetune()
+    head = tune_head(embed(source, target, CPU, ""), target.labels, target.groups)
+    expected = (embed(source, HELD_OUT, CPU, "") - head.mean) @ head.weight.T + head.bias
+    torch.testing.assert_close(run.logits(HELD_OUT), expected.float(), atol=0.01, rtol=0.01)
+
+
+def test_the_views_of_an_image_do_not_vouch_for_each_other(spy):
+    calls = spy.calls(tune_head)
+    phase = PhaseConfig(augment=AugmentConfig(shift=0.05))
+    transfer(RecipeConfig(head=NewHeadConfig("tuned", views=3), finetune=phase)).finetune()
+    assert calls[0]["groups"].tolist() == list(range(len(TARGET))) * 3
+
+
+def test_a_set_too_large_to_tune_on_gets_the_retrained_head(monkeypatch):
+    monkeypatch.setattr("otce.metrics.prediction.rows._MOST_SCORES", 10)
+    heads = [transfer(RecipeConfig(head=NewHeadConfig(start))).finetune().head for start in ("tuned", "retrained")]
+    torch.testing.assert_close(*(head.state_dict() for head in heads))
+
+
+def test_own_images_get_the_tuned_head_and_the_benchmarks_the_papers():
+    own = configure_finetune("experiment=own_images", "source=a", "target=b").recipes
+    assert {own[name].head.start for name in ("retrain_head", "otce_finetune", "control")} == {"tuned"}
+    assert configure_finetune().recipes["retrain_head"].head.start == "retrained"
+
+
 def test_a_coupled_head_takes_the_matching_source_classes():
     source = make_source()
     order = torch.tensor([2, 0, 1])
@@ -122,7 +155,7 @@ def test_a_coupled_head_takes_the_matching_source_classes():
     torch.testing.assert_close(shrunk, own / 10)
 
 
-@pytest.mark.parametrize("start", ["random", "class_means", "retrained"])
+@pytest.mark.parametrize("start", ["random", "class_means", "retrained", "tuned"])
 def test_finetuning_learns_and_depends_on_the_seed_alone(start):
     phase = PhaseConfig(steps=25, learning_rate=1e-3, schedule="cosine", augment=AugmentConfig(shift=0.05, colour=0.1))
     recipe = RecipeConfig(head=NewHeadConfig(start, views=2), finetune=phase, entropy_weight=0.5, transport=SOFT)

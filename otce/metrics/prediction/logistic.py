@@ -21,7 +21,10 @@ class LogisticPath:
 
     def __init__(self, components: Components, labels: Tensor, groups: Tensor) -> None:
         self._components, self._labels, self._classes = components, labels, int(labels.max()) + 1
-        self._folds = folds_of(groups, labels, self._classes).unique(return_inverse=True)[1]
+        # Numbered by their leverage, the groups fall into the same folds in whatever order the rows come.
+        leverages = components.basis.new_zeros(int(groups.max()) + 1)
+        leverages.index_add_(0, groups, components.basis.square().sum(1))
+        self._folds = folds_of(leverages.argsort(stable=True).argsort()[groups], labels, self._classes)
         basis = components.basis.float()
         self._inputs = torch.cat((basis, torch.full_like(basis[:, :1], len(basis) ** -0.5)), 1)
         # (fits, 1, n). The last fit holds nothing out.

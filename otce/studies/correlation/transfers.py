@@ -13,7 +13,7 @@ from otce.data.dataset import ImageSet
 from otce.data.splits import Split
 from otce.data.tasks import Task
 from otce.errors import InputError
-from otce.metrics.prediction.accuracy import Prediction
+from otce.metrics.prediction.interval import Prediction
 from otce.models.feature_cache import Embedded, FeatureCache
 from otce.models.weights import tensors_digest
 from otce.schema.solver import SolverConfig
@@ -69,7 +69,7 @@ class Transfers:
         config, code = self.config, code_of(Transfers._pairs, self.source.stage.code)
         # Scores come first: they are quick, and a user's metric may fail.
         scorer = PairScorer(self._pairs(), config.solver, self.cache, code, self.timed)
-        transport, predictions = scorer.transport(self._solve), scorer.predictions()
+        transport, predictions = scorer.transport(self._solve), scorer.retrained_predictions()
         scores = {metric.name: scorer.scores(metric) for metric in metrics}
         accuracies, rows = self._accuracies(scorer.pairs), []
         for index, (task, split) in enumerate(zip(self.tasks, self.splits, strict=True)):

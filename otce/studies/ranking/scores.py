@@ -13,7 +13,7 @@ from otce.metrics.coupling import label_flow
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.moments import class_sums
 from otce.metrics.plugin import needs_source_data
-from otce.metrics.prediction.accuracy import Prediction
+from otce.metrics.prediction.interval import Prediction
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.solver import SolverConfig
 from otce.store.cache import Cache
@@ -58,7 +58,7 @@ def score_candidate(
     """A score that fails is named, and costs no other."""
     pair, timed = candidate.pair, TimedCache(Stopwatch(), candidate.pair.name)
     target, source, scorer = pair.target, pair.source, PairScorer([pair], solver, cache, candidate.code, timed)
-    ((prediction, _),) = scorer.predictions(balanced, paired=True)
+    ((prediction, _),) = scorer.predictions(balanced)
     if isinstance(prediction, str):
         raise InputError(prediction)
     scores = Scores(pair.name, prediction=prediction, key=candidate.identity, notes=list(candidate.notes))
@@ -71,7 +71,7 @@ def score_candidate(
         "source_samples": source and len(source.labels),
         "target_samples": len(target.labels),
     }
-    if names := sorted(target.classes[label] for label in prediction.probe.unjudged_classes):
+    if names := sorted(target.classes[label] for label in prediction.unjudged_classes):
         scores.notes.append(
             f"Nothing can be held out of {', '.join(names[:5])}{' and others' * (len(names) > 5)}, "
             "so the prediction leaves these classes out."

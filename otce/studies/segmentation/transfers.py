@@ -10,7 +10,7 @@ from torch import Tensor
 
 from otce.data.readers.sequences import VOID, Frames, VideoSequence
 from otce.metrics.pixels import pixel_differences
-from otce.metrics.prediction.accuracy import Prediction
+from otce.metrics.prediction.interval import Prediction
 from otce.models.runtime import find_device
 from otce.models.segmenter import Segmenter, enlarged
 from otce.schema.columns import TRANSPORT_COLUMNS
@@ -67,7 +67,7 @@ class SegmenterTransfer:
         key = [self.model_key, self.train.key, self.test.key, self.seed, self.config.head]
         row = self.timed.each(stage, "heads", [key], self._accuracies)[0].value | transport
         scores = {metric.name: scorer.scores(metric)[0] for metric in metrics}
-        ((prediction, probing),) = prober.predictions()
+        ((prediction, probing),) = prober.retrained_predictions()
         row |= {name: score.value for name, score in scores.items()}
         row["predicted_accuracy"] = prediction.accuracy if isinstance(prediction, Prediction) else None
         seconds = {name: score.seconds for name, score in scores.items()}
