@@ -25,19 +25,16 @@ from otce.data.readers.images import read_image
 from otce.data.readers.labelled import read_images
 from otce.data.readers.names import TEST, TRAIN
 from otce.data.splits import of_split
+from otce.metrics.prediction.tuning import tune_head
 from otce.models.feature_cache import FeatureCache
 from otce.models.loading import load_model
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
-from otce.schema.head import HeadConfig
 from otce.schema.trainer import TrainerConfig
 from otce.store.cache import Cache
 from otce.store.files import default_cache_dir, user_path
 from otce.store.keys import digest
 from otce.studies.ranking.study import Ranking
 from otce.studies.timing import peak_bytes
-from otce.training.fit import Fitter
-from otce.training.heads.linear import HeadTask
-from otce.training.heads.retrain import retrain_heads
 
 MODEL, SIZE = "mobilenetv3_small_100.lamb_in1k", 96
 _LABEL_DRAWS = 3
@@ -120,19 +117,22 @@ def _in_time(frame: Path) -> tuple[str, int]:
     return sequence, int(number.lstrip("f"))
 
 
+def _cache() -> Cache:
+    return Cache(user_path(default_cache_dir()))
+
+
 @torch.no_grad()
 def _features(images: ImageSet) -> Tensor:
-    cache = Cache(user_path(default_cache_dir()))
-    return FeatureCache(load_model(MODEL, SIZE), cache, TrainerConfig()).embed(images, "embed").features
+    return FeatureCache(load_model(MODEL, SIZE), _cache(), TrainerConfig()).embed(images, "embed").features
 
 
 def _sign_accuracy(root: Path) -> float:
     """Of a head that is trained on GTSRB's training tracks, on its official test images."""
     signs = read_images(root / "gtsrb")
     train, test = of_split(signs, TRAIN), of_split(signs, TEST)
-    task = HeadTask(torch.arange(len(train)), train.labels, len(train.classes), 0)
-    (head,) = retrain_heads(_features(train), [task], HeadConfig(), Fitter(TrainerConfig()))
-    return 100 * float((head.logits(_features(test)).argmax(1) == test.labels).double().mean())
+    head = tune_head(_features(train), train.labels, find_near_copies(train, _cache()).images.groups)
+    logits = (_features(test) - head.mean) @ head.weight.T + head.bias
+    return 100 * float((logits.argmax(1) == test.labels).double().mean())
 
 
 def _measured(target: Labelled) -> list[float]:
