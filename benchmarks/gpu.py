@@ -110,7 +110,8 @@ def _time_peer(peer: Peer, problems: Problems, ours: float, limit: float) -> str
 
 
 def _ours(problems: Problems) -> None:
-    float(otce.f_otce(*map(list, problems)).sum())
+    zs, ys, zt, yt = map(list, problems)
+    float(otce.f_otce(zs, ys, zt, yt).sum())
 
 
 def _our_loss(loss: otce.OTCELoss, problems: Problems) -> None:

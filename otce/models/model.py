@@ -109,7 +109,11 @@ class Model(nn.Module):
         (folder / WEIGHTS).write_bytes(serialised(self.state_dict()))
         (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels}))
         write_json(folder / FINGERPRINTS, sorted(self.seen))
-        card = {"architecture": self.architecture, "classes": self.classes, "preprocessing": asdict(self.preprocessing)}
+        card: dict[str, Any] = {
+            "architecture": self.architecture,
+            "classes": self.classes,
+            "preprocessing": asdict(self.preprocessing),
+        }
         card |= self.blueprint | {"is_joint": self.joint is not None}
         write_json(
             folder / CARD, {"format": SOURCE_FORMAT, **card, "provenance": self.provenance, "versions": versions()}

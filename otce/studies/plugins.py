@@ -47,9 +47,8 @@ class Metric:
         is_ours = getattr(self.function, "__module__", None) == f_otce.__module__
         if not is_ours:
             # A user's metric may call NumPy.
-            inputs = replace(
-                inputs, **{name: one.cpu() for name, one in vars(inputs).items() if isinstance(one, Tensor)}
-            )
+            moved: dict[str, Any] = {name: one.cpu() for name, one in vars(inputs).items() if isinstance(one, Tensor)}
+            inputs = replace(inputs, **moved)
         try:
             # A copy, so that a metric that works in place cannot change another's result.
             with nullcontext() if is_ours else watching(self.code, f"metric {self.name}"):

@@ -101,7 +101,8 @@ def _decoded(encoded: _Encoded, preprocessing: Preprocessing, device: torch.devi
     files, lengths, others = encoded
     parts = [] if others is None else [others.to(device)]
     if any(lengths):
-        parts.append(resized(decode_jpeg(files.split(list(filter(None, lengths))), device=device), preprocessing))
+        whole = decode_jpeg(list(files.split(list(filter(None, lengths)))), device=device)
+        parts.append(resized(list(whole), preprocessing))
     if len(parts) == 1:
         return parts[0]
     return torch.cat(parts)[(torch.tensor(lengths) > 0).argsort(stable=True).argsort()]
