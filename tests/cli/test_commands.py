@@ -170,7 +170,7 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
         (["ground_truth=finetune", "head.epochs=3"], "head.epochs would change nothing, because ground_truth=finetune"),
         (["-m", "seed=0,1", "finetune.epochs=3"], "finetune.epochs would change nothing"),
         (["hydra/launcher=slurm"], "hydra/launcher=slurm needs -m"),
-        (["recompute=[source]"], "each of recompute must be one of images, sources"),
+        (["recompute=[source]"], "each of recompute must be one of images, near_copies, sources"),
         (["data.domains=[art,", "photo]"], "'photo]' is not key=value"),
         (["tasks.count=many"], "tasks.count"),
         (["tasks.count=0"], "tasks.count must be"),

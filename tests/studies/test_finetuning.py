@@ -49,7 +49,7 @@ def test_the_stage_logs_its_entropy_and_marginal_error(work):
 
 def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
     create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **settings: create(name, **settings))
+    monkeypatch.setattr(timm, "create_model", lambda name, _, *card, **settings: create(name, False, *card, **settings))
     _, plain = run_finetuning(work, "source=test_resnet", "image_size=32")
     assert not plain["used_otce"]
     assert "finetuned plainly" in plain["notes"][0]

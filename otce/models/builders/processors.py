@@ -33,8 +33,8 @@ def imitation(processor: Any) -> Imitation:
     low, high, of_red = (one[:, one.shape[1] // 2, one.shape[2] // 2].double() for one in (black, white, red))
     blue_first = bool(of_red[0] == low[0])
     order = [2, 1, 0] if blue_first else [0, 1, 2]
-    std = 1 / (high - low)[order]
-    mean, std = (tuple(float(f"{value:.6g}") + 0.0 for value in one.tolist()) for one in (-low[order] * std, std))
+    spread = 1 / (high - low)[order]
+    mean, std = (tuple(float(f"{value:.6g}") + 0.0 for value in one.tolist()) for one in (-low[order] * spread, spread))
 
     size = min(black.shape[1:])
     coarse = np.random.default_rng(0).integers(256, size=(30, 40, 3), dtype=np.uint8)
