@@ -7,7 +7,7 @@ each with `source`, `target`, their `_rows` as slices, `scale`, `offset`, `epsil
 import argparse
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,11 @@ import otce
 from benchmarks.features import Labelled
 from benchmarks.gpu_models import time_extraction, time_heads
 from benchmarks.gpu_peers import PEERS, Peer
-from benchmarks.loss import CASES, ott_cell
+from benchmarks.loss import ott_cell
 from benchmarks.timing import beside, median_seconds, print_header, print_row, timed
 from otce.metrics.entropy import conditional_entropy
 from otce.report.text import duration
-from otce.schema.solver import TOLERANCE
+from otce.schema.solver import EPSILON, TOLERANCE
 from otce.store.files import read_json
 
 Problems = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -72,13 +72,17 @@ def _problems(arrays: Any, batch: int, m: int, n: int, device: str) -> Problems:
     return zs, ys, zt, yt
 
 
+def _finished(entropy: Tensor, zt: Tensor) -> None:
+    """Reading a value waits for the device."""
+    float(torch.autograd.grad(entropy, zt)[0].sum() if zt.requires_grad else entropy)
+
+
 def _with_peer(peer: Peer, problems: Problems, effort: int) -> float:
     """Returns the worst marginal error."""
     zs, ys, zt, yt = problems
     plans = peer.solve(zs, zt, effort).double()
     joints = one_hot(ys).double().mT @ plans @ one_hot(yt).double()
-    # Reading a value waits for the device.
-    float(conditional_entropy((joints + 1e-30).flatten(0, 1)))
+    _finished(conditional_entropy((joints + 1e-30).flatten(0, 1)), zt)
     errors = ((plans.detach().sum(axis) - 1 / plans.shape[3 - axis]).abs().sum(1) for axis in (1, 2))
     return float(torch.add(*errors).max().nan_to_num(math.inf))
 
@@ -109,26 +113,19 @@ def _time_peer(peer: Peer, problems: Problems, ours: float, limit: float) -> str
     return beside(seconds, ours) + ("" if error <= TOLERANCE else f", error {error:.0e}")
 
 
-def _ours(problems: Problems) -> None:
-    zs, ys, zt, yt = map(list, problems)
-    float(otce.f_otce(zs, ys, zt, yt).sum())
+def _ours(problems: Problems, epsilon: float = EPSILON) -> None:
+    zs, ys, zt, yt = problems
+    _finished(otce.f_otce(list(zs), list(ys), list(zt), list(yt), epsilon).sum(), zt)
 
 
-def _our_loss(loss: otce.OTCELoss, problems: Problems) -> None:
-    zs, ys, zt, yt = (part[0] for part in problems)
-    zs, zt = zs.requires_grad_(), zt.requires_grad_()
-    float(torch.autograd.grad(loss(zs, ys, zt, yt), (zs, zt))[1].sum())
-
-
-def _time_ours(ours: Callable[[Problems], None], problems: Problems, limit: float) -> tuple[float, str]:
+def _time_ours(problems: Problems, epsilon: float, limit: float) -> tuple[float, str]:
     """Seconds on the device, and a cell for the same on the CPU."""
-    zs, ys, zt, yt = (part.cpu() for part in problems)
-    calls = [partial(ours, placed) for placed in (problems, (zs, ys, zt, yt))]
-    # The second call records any graph.
-    for call in calls * 2:
+    zs, ys, zt, yt = (part.detach().cpu().requires_grad_(part.requires_grad) for part in problems)
+    calls = [partial(_ours, placed, epsilon) for placed in (problems, (zs, ys, zt, yt))]
+    for call in calls:
         call()
-    on_device, on_cpu = (median_seconds(call, limit / 10) for call in calls)
-    return on_device, beside(on_cpu, on_device)
+    ours, on_cpu = (median_seconds(call, limit / 10) for call in calls)
+    return ours, beside(on_cpu, ours)
 
 
 def time_scores(arrays: Any, device: str, shrink: int, limit: float) -> None:
@@ -136,21 +133,25 @@ def time_scores(arrays: Any, device: str, shrink: int, limit: float) -> None:
     for batch, size in ((100, 1000), (1, 10_000)):
         batch, size = max(batch // shrink, 1), size // shrink
         problems = _problems(arrays, batch, size, size, device)
-        ours, on_cpu = _time_ours(_ours, problems, limit)
+        ours, on_cpu = _time_ours(problems, EPSILON, limit)
         cells = [_time_peer(peer, problems, ours, limit) for peer in PEERS.values()]
         print_row(f"{batch} of {size:,} x {size:,}", duration(ours), on_cpu, *cells)
 
 
 def time_loss(arrays: Any, device: str, limit: float) -> None:
-    """Of the peers, only OTT-JAX has an implicit gradient of the plan."""
-    print_header("Batch", "Epsilon", "The loss and backward", "On the CPU", "OTT-JAX")
-    for m, n, epsilon in CASES:
-        zs, ys, zt, yt = problems = _problems(arrays, 1, m, n, device)
+    """Of the peers, only these two give the plan's gradient."""
+    print_header("Batch", "Epsilon", "The loss and backward", "On the CPU", "ot.solve_batch", "OTT-JAX")
+    for n, epsilon in ((25, EPSILON), (256, EPSILON), (256, 10.0)):
+        zs, ys, zt, yt = problems = _problems(arrays, 1, 256, n, device)
         source, target = (Labelled(z[0].cpu().numpy(), y[0].cpu().numpy()) for z, y in ((zs, ys), (zt, yt)))
-        ours, on_cpu = _time_ours(partial(_our_loss, otce.OTCELoss(epsilon)), problems, limit)
-        print_row(
-            f"{m} x {n}", epsilon or "default", duration(ours), on_cpu, ott_cell([(source, target)], epsilon, ours)
+        zt.requires_grad_()
+        ours, on_cpu = _time_ours(problems, epsilon, limit)
+        # A larger epsilon is the same problem on smaller features.
+        scale = math.sqrt(EPSILON / epsilon)
+        pot = _time_peer(
+            PEERS["ot.solve_batch"], (zs * scale, ys, (zt.detach() * scale).requires_grad_(), yt), ours, limit
         )
+        print_row(f"256 x {n}", epsilon, duration(ours), on_cpu, pot, ott_cell([(source, target)], epsilon, ours))
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """Head training and feature extraction on a device."""
 
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,7 @@ from otce.training.fit import Fitter
 from otce.training.heads.retrain import retrain_heads
 
 _MODELS = ("resnet50", "vit_base_patch16_224")
-_TASKS, _BARE_BATCHES = 100, 32
-# About a domain of DomainNet.
-_IMAGES = 50_000
+_TASKS, _BARE_BATCHES = 100, 8
 
 
 def time_heads(arrays: Any, device: str) -> None:
@@ -44,9 +41,8 @@ def _bare(module: nn.Module, images: Tensor, precision: str) -> None:
 
 
 def time_extraction(folder: Path, device: str) -> None:
-    """The weights are random, which changes no time. The files are repeated, and decoded each time."""
-    paths = islice(cycle(sorted(folder.rglob("*.jpg"))), _IMAGES)
-    images = ImageSet([Sample(path, "", str(number)) for number, path in enumerate(paths)], [""])
+    """The weights are random, which changes no time."""
+    images = ImageSet([Sample(path, "", str(path)) for path in sorted(folder.rglob("*.jpg"))], [""])
     print_header("Model, at 224 px", "Precision", "Images a second", "The bare model", "Share")
     for name in _MODELS:
         model = load_model(name, 224, pretrained=False)
@@ -54,8 +50,6 @@ def time_extraction(folder: Path, device: str) -> None:
             config = TrainerConfig(accelerator=device, precision=precision)
             ready = torch.randn(config.batch_size, 3, 224, 224).to(device, memory_format=torch.channels_last)
             (bare := partial(_bare, model.backbone.to(device), ready, precision))()
-            # Compiles the kernel that resizes.
-            embed(model, images.take(range(len(ready))), config, name)
             theirs = _BARE_BATCHES * len(ready) / median_seconds(bare, 0)
             ours = len(images) / timed(partial(embed, model, images, config, name))[0]
             print_row(name, precision, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.0%}")

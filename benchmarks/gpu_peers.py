@@ -40,7 +40,8 @@ def _l2_threshold(x: Tensor) -> float:
 
 
 def _pot(x: Tensor, y: Tensor, effort: int) -> Tensor:
-    return ot.solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort, tol=_l2_threshold(x), grad="detach").plan
+    gradient = "autodiff" if y.requires_grad else "detach"
+    return ot.solve_batch(_cost(x, y), reg=EPSILON, max_iter=effort, tol=_l2_threshold(x), grad=gradient).plan
 
 
 def _geomloss(x: Tensor, y: Tensor, effort: int) -> Tensor:

@@ -21,17 +21,14 @@ from benchmarks.timing import beside, median_seconds, print_header, print_row, t
 from otce.report.text import duration
 from otce.schema.solver import TOLERANCE
 
-# At the paper's epsilon the plan is nearly a matching; at 10, plain Sinkhorn converges quickly. None is the default.
-CASES = (
-    *((m, n, None) for m, n in ((64, 64), (256, 25), (256, 256), (1024, 1024))),
-    *((256, n, epsilon) for epsilon in (0.1, 10.0) for n in (25, 256)),
-)
+# At the paper's epsilon the plan is nearly a matching; at 10, plain Sinkhorn converges quickly.
+_CASES = ((256, 25, 0.1), (256, 256, 0.1), (256, 25, 10.0), (256, 256, 10.0))
 _BATCHES, _MOST_ITERATIONS, _CLASSES = 3, 20_000, 31
 
 Problems = list[tuple[Labelled, Labelled]]
 
 
-def ott_loss(epsilon: float | None, decay: float, momentum: float) -> Any:
+def ott_loss(epsilon: float, decay: float, momentum: float) -> Any:
     """From (zs, ys, zt, yt) to ((H(Yt|Ys), marginal error), both gradients), compiled."""
     numbers = jax.numpy
     solver = sinkhorn.Sinkhorn(
@@ -44,16 +41,10 @@ def ott_loss(epsilon: float | None, decay: float, momentum: float) -> Any:
         ),
     )
 
-    def centred(points: Any) -> Any:
-        points = points - points.mean(0)
-        return points if epsilon else points / numbers.sqrt(2 * numbers.square(points).sum(1).mean())
-
-    final, first = (epsilon, 50.0) if epsilon else (otce.OTCELoss().solver.epsilon, 0.1)
-
     def loss(zs: Any, ys: Any, zt: Any, yt: Any) -> Any:
         # Without the constants of rows and columns, float32 rounds least.
-        cost = numbers.matmul(-2 * centred(zs), centred(zt).T, precision="highest")
-        schedule = epsilon_scheduler.Epsilon(final, init=max(1.0, first / final) if decay < 1 else 1.0, decay=decay)
+        cost = numbers.matmul(-2 * (zs - zs.mean(0)), (zt - zt.mean(0)).T, precision="highest")
+        schedule = epsilon_scheduler.Epsilon(epsilon, init=max(1.0, 50 / epsilon) if decay < 1 else 1.0, decay=decay)
         plan = solver(LinearProblem(geometry.Geometry(cost_matrix=cost, epsilon=schedule))).matrix
         joint = jax.nn.one_hot(ys, _CLASSES).T @ plan @ jax.nn.one_hot(yt, _CLASSES)
         error = sum(numbers.abs(plan.sum(axis) - 1 / plan.shape[1 - axis]).sum() for axis in (0, 1))
@@ -63,12 +54,12 @@ def ott_loss(epsilon: float | None, decay: float, momentum: float) -> Any:
     return lambda *problem: jax.block_until_ready(compiled(*problem))
 
 
-def time_ott(problems: Problems, epsilon: float | None) -> tuple[float, float, bool]:
+def time_ott(problems: Problems, epsilon: float) -> tuple[float, float, bool]:
     """Seconds, the worst marginal error and whether the gradients are finite, at its fastest setting that converges."""
     problems = jax.device_put(problems)
     # A gradient that is not finite is then timed too, and named.
     os.environ["EQX_ON_ERROR"], outcomes = "nan", []
-    for decay, momentum in ((1.0, 1.0), (1.0, 1.5), (1.0, 1.8), (0.99, 1.5), (0.998, 1.8)):
+    for decay, momentum in ((1.0, 1.0), (1.0, 1.5), (0.99, 1.5), (0.998, 1.8)):
         call = ott_loss(epsilon, decay, momentum)
         call(*problems[0][0], *problems[0][1])
         seconds, found = zip(*(timed(partial(call, *source, *target)) for source, target in problems), strict=True)
@@ -77,7 +68,7 @@ def time_ott(problems: Problems, epsilon: float | None) -> tuple[float, float, b
     return min(outcomes, key=lambda outcome: (max(outcome[1], TOLERANCE), outcome[0]))
 
 
-def ott_cell(problems: Problems, epsilon: float | None, ours: float) -> str:
+def ott_cell(problems: Problems, epsilon: float, ours: float) -> str:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         seconds, error, finite = pool.submit(time_ott, problems, epsilon).result()
     missed = "" if error <= TOLERANCE else f", to an error of only {error:.0e}"
@@ -96,13 +87,12 @@ def _exact(problems: Problems) -> None:
 
 def run(features: Features) -> None:
     print_header("Batch", "Epsilon", "`OTCELoss`", "OTT-JAX", "`ot.emd`, with no gradient")
-    for m, n, epsilon in CASES:
+    for m, n, epsilon in _CASES:
         problems = [draw(features, "amazon", m, "webcam", n, seed) for seed in range(_BATCHES)]
         tensors = [[torch.from_numpy(array) for side in problem for array in side] for problem in problems]
-        _ours(tensors, otce.OTCELoss(epsilon))
         ours, exact = (
             median_seconds(call) / _BATCHES
             for call in (partial(_ours, tensors, otce.OTCELoss(epsilon)), partial(_exact, problems))
         )
         peers = ott_cell(problems, epsilon, ours), beside(exact, ours)
-        print_row(f"{m} x {n}", epsilon or "default", duration(ours), *peers)
+        print_row(f"{m} x {n}", epsilon, duration(ours), *peers)

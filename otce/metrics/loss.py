@@ -1,5 +1,6 @@
 """The task difference as a training loss."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -9,9 +10,8 @@ from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import paired_clouds
 from otce.schema.checks import require, require_positive
 from otce.schema.solver import BACKEND, MAX_ITERATIONS, TOLERANCE, SolverConfig
-from otce.transport.clouds import Cloud, Flow, transport_clouds
+from otce.transport.clouds import Cloud, transport_clouds
 from otce.transport.derivatives import reverse_mode
-from otce.transport.minibatch import minibatch_flow
 
 # At this share of the mean cost, nearly every row of a small batch gets a gradient.
 _RELATIVE_EPSILON = 0.01
@@ -79,17 +79,12 @@ class OTCELoss(nn.Module):
     def details(self, zs: Any, ys: Any, zt: Any, yt: Any) -> LossDetails:
         """Like `forward`, with the marginal error and the matching of the classes from the same solve."""
         problems = paired_clouds(zs, ys, zt, yt)
-        couplings, _, errors = zip(*self._flows(problems.sources, problems.targets), strict=True)
-        entropies = torch.stack([conditional_entropy(coupling) for coupling in couplings])
-        return LossDetails(entropies.to(problems.dtype).mean(), torch.stack(errors).max().to(problems.dtype), couplings)
-
-    def _flows(self, sources: list[Cloud], targets: list[Cloud]) -> list[Flow]:
-        scaling = _unit_spread if self.relative else None
-        if len(sources) == 1 and (flow := minibatch_flow(sources[0], targets[0], self.solver, scaling)):
-            return [flow]
+        sources, targets, dtype = problems.sources, problems.targets, problems.dtype
         if self.relative:
             sources, targets = _scaled(sources), _scaled(targets)
-        return transport_clouds(sources, targets, self.solver, with_cost=False)
+        couplings, _, errors = zip(*transport_clouds(sources, targets, self.solver, with_cost=False), strict=True)
+        entropies = torch.stack([conditional_entropy(coupling) for coupling in couplings])
+        return LossDetails(entropies.to(dtype).mean(), torch.stack(errors).max().to(dtype), couplings)
 
 
 def _scaled(side: list[Cloud]) -> list[Cloud]:
@@ -101,11 +96,12 @@ def _scaled(side: list[Cloud]) -> list[Cloud]:
 
 def _unit_spread(points: Tensor) -> Tensor:
     """Centred, with a mean square length of a half. Two such clouds have a mean cost of one."""
-    tiny, largest = torch.finfo(points.dtype).tiny, points.detach().abs().amax()
+    low, high = map(float, points.detach().aminmax())
+    largest = max(high, -low)
     # Scaling equal points would blow up the rounding of their mean.
-    varies = (largest >= tiny) & (points[1:] != points[:-1]).any()
-    largest = largest.clamp_min(tiny)
+    if largest < torch.finfo(points.dtype).tiny or torch.equal(points[1:], points[:-1]):
+        return 0 * points
     # A power of two rounds nothing, and keeps the squares in range.
-    points = points * (largest.frexp().mantissa / largest)
+    points = points * 2.0 ** -math.frexp(largest)[1]
     centred = points - points.mean(0)
-    return centred * (2 * centred.square().sum(1).mean()).where(varies, torch.inf).rsqrt()
+    return centred * (2 * centred.square().sum(1).mean()).rsqrt()

@@ -11,13 +11,12 @@ from torch import Tensor
 from otce.data.dataset import ImageSet
 from otce.models.features import embed
 from otce.models.model import FEATURES, Model
-from otce.models.runtime import find_device
 from otce.progress import progress
 from otce.schema.trainer import TrainerConfig
 from otce.store.cache import Cache
 
-# The most work that a killed run loses. A GPU does its share in seconds, and starts its loader again for each.
-_SHARD_IMAGES, _GPU_SHARD_IMAGES = 4096, 65536
+# The most work that a killed run loses.
+_SHARD_IMAGES = 4096
 
 
 class Embedded(NamedTuple):
@@ -63,9 +62,8 @@ class FeatureCache:
             take(entry.shard, load_file(entry.path / FEATURES))
         stage.ledger.reuse(stage.name, len(first_rows) - len(missing))
         stage.ledger.compute(stage.name, stage.why_no_folder(self.key), len(missing))
-        most = _GPU_SHARD_IMAGES if find_device(self.config).type == "cuda" else _SHARD_IMAGES
         with progress(description, len(missing), "image") as bar:
-            while shard := list(missing)[:most]:
+            while shard := list(missing)[:_SHARD_IMAGES]:
                 take(shard, extracted(shard) if stage.unkeyable else stored(shard))
         if len(first_rows) < len(images):
             features = features[[first_rows[sample.fingerprint] for sample in images.samples]]

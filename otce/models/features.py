@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from otce.data.dataset import ImageSet
 from otce.data.loaders import batch_loader
 from otce.errors import InputError
-from otce.models.decoding.jpeg import decoded_batches, decodes_on
 from otce.models.model import Model
 from otce.models.preprocessing import Preprocessing
 from otce.models.runtime import find_device, loader_workers
@@ -18,7 +17,6 @@ from otce.progress import Bar, progress
 from otce.schema.trainer import TrainerConfig
 
 _USUAL_SIZE = 224
-_FEW_IMAGES = 512
 
 
 def embed(model: Model, images: ImageSet, config: TrainerConfig, description: str, bar: Bar | None = None) -> Tensor:
@@ -29,18 +27,12 @@ def embed(model: Model, images: ImageSet, config: TrainerConfig, description: st
 
 def input_batches(images: ImageSet, preprocessing: Preprocessing, config: TrainerConfig) -> Iterator[Tensor]:
     """The images as a model takes them, on its device. A set with a transform of its own is resized by that."""
+    if not images.transform:
+        images = images.with_transform(preprocessing.resized, keep=False)
     # Large images come in smaller batches, which take no more memory.
     size = max(1, min(config.batch_size, config.batch_size * _USUAL_SIZE**2 // preprocessing.size**2))
     rows, device = list(batched(range(len(images)), size, strict=False)), find_device(config)
-    # Starting processes takes longer than decoding a few batches.
-    workers = loader_workers(images, config) if len(images) > _FEW_IMAGES or config.workers else 0
-    batches: Iterable[Tensor]
-    if not images.transform and decodes_on(device, preprocessing):
-        batches = decoded_batches(images, rows, preprocessing, device, workers)
-    else:
-        images = images if images.transform else images.with_transform(preprocessing.resized, keep=False)
-        batches = batch_loader(images.pixels, rows, workers, device.type == "cuda")
-    for pixels in batches:
+    for pixels in batch_loader(images.pixels, rows, loader_workers(images, config), device.type == "cuda"):
         # Bytes travel to the device four times faster than floats.
         yield preprocessing.normalised(pixels.to(device, non_blocking=True) / 255)
 

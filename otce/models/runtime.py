@@ -31,5 +31,5 @@ def loader_workers(images: ImageSet, config: TrainerConfig) -> int:
         workers = config.workers
     else:
         # On a CPU the model itself needs every core.
-        workers = 0 if find_device(config).type == "cpu" else min(16, (os.process_cpu_count() or 1) - 1)
+        workers = 0 if find_device(config).type == "cpu" else min(8, (os.process_cpu_count() or 1) - 1)
     return 0 if not workers or images.stays_in_memory else workers

@@ -101,7 +101,7 @@ class TrainerConfig(TrainerArguments):
     precision: str = "32"
     """Of the backbones: 32, or mixed with bf16 or 16. Costs and heads stay in float32 or better."""
     workers: int | None = None
-    """Processes that load images. By default none on a CPU, and up to 16 on a GPU."""
+    """Processes that load images. By default none on a CPU, and up to 8 on a GPU."""
     batch_size: int = 64
     """Images a batch when features are extracted."""
 

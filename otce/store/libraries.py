@@ -17,7 +17,7 @@ _INERT = {"filelock", "huggingface_hub", "hydra", "omegaconf", "safetensors", "t
 _UNDERLYING = {"numpy", "torch"}
 # Too large to follow, even from a clone. Knowing their names also spares a search of all installed files.
 _WELL_KNOWN = {*_UNDERLYING, "PIL", "geomloss", "lightning", "llvmlite", "matplotlib", "numba", "pandas", "scipy"}
-_WELL_KNOWN |= {"timm", "torchcodec", "torchmetrics", "torchvision", "transformers", "triton"}
+_WELL_KNOWN |= {"timm", "torchmetrics", "torchvision", "transformers", "triton"}
 
 
 @cache

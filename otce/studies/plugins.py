@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from torch import Tensor
-
 from otce.components import imported
 from otce.errors import InputError
 from otce.metrics.plugin import MetricFunction, MetricInputs, f_otce, needs_source_data
@@ -44,13 +42,9 @@ class Metric:
         """A finite score, or None if the metric gives that and is not `required`. `where` is for errors."""
         if not needs_source_data(self.function):
             inputs = replace(inputs, source_features=None, source_labels=None, differences=None)
-        is_ours = getattr(self.function, "__module__", None) == f_otce.__module__
-        if not is_ours:
-            # A user's metric may call NumPy.
-            moved: dict[str, Any] = {name: one.cpu() for name, one in vars(inputs).items() if isinstance(one, Tensor)}
-            inputs = replace(inputs, **moved)
         try:
             # A copy, so that a metric that works in place cannot change another's result.
+            is_ours = getattr(self.function, "__module__", None) == f_otce.__module__
             with nullcontext() if is_ours else watching(self.code, f"metric {self.name}"):
                 given = self.function(copy.deepcopy(inputs))
             value = None if given is None else float(given)

@@ -12,7 +12,7 @@ from otce.schema.solver import SolverConfig
 from otce.transport.cost import MOST_STORED_ENTRIES, RowCost, StoredCost, product_cost
 from otce.transport.dense.solver import require_dense_size, solve_dense, unbatched
 from otce.transport.derivatives import first_order
-from otce.transport.dispatch import is_faster_on_cpu, solve_each, uses_sparse
+from otce.transport.dispatch import solve_each, uses_sparse
 from otce.transport.gradient import implicit_gradients
 from otce.transport.pair import Pair
 from otce.transport.plan import Plan, Solution
@@ -22,8 +22,7 @@ from otce.transport.schedule import Schedule
 from otce.transport.subsets import common_rows
 lazy from otce.transport.cpu.sparse import solve_sparse
 
-# The entries that the dense back end solves at once, in about 3 GB.
-MOST_BATCH_ENTRIES = 2**27
+_MOST_BATCH_ENTRIES = 2**27
 
 
 class Cloud(NamedTuple):
@@ -33,10 +32,6 @@ class Cloud(NamedTuple):
     groups: Tensor  # (n,), from 0 to group_count - 1
     group_count: int
 
-    def cpu(self) -> Cloud:
-        """The same cloud on the CPU."""
-        return Cloud(self.points.cpu(), self.groups.cpu(), self.group_count)
-
 
 class Flow(NamedTuple):
     """A plan summed over pairs of groups, in float64. The first two fields are differentiable in the points."""
@@ -44,10 +39,6 @@ class Flow(NamedTuple):
     between_groups: Tensor  # (source groups, target groups), with a total of one
     cost: Tensor | None  # (), sum(P * C)
     marginal_error: Tensor  # (), L1
-
-    def to(self, device: torch.device) -> Flow:
-        """The same flow on this device."""
-        return Flow._make(None if part is None else part.to(device) for part in self)
 
 
 class _Problem(NamedTuple):
@@ -135,9 +126,6 @@ def transport_clouds(
     """
     problems = [_Problem.of(source, target, with_cost) for source, target in zip(sources, targets, strict=True)]
     device = sources[0].points.device
-    if is_faster_on_cpu(device, config, sum(m * n for m, n in (problem.shape for problem in problems))):
-        moved = transport_clouds([one.cpu() for one in sources], [one.cpu() for one in targets], config, with_cost)
-        return [flow.to(device) for flow in moved]
     with exact_products(device):
         if uses_sparse(device, config):
             solved = _solve_on_cpu(problems, _shared_cost(sources, targets, problems, config.epsilon), config)
@@ -206,7 +194,7 @@ def _batches(problems: Sequence[_Problem]) -> Iterator[list[_Problem]]:
     m = n = 0
     for problem in problems:
         m, n = max(m, problem.shape[0]), max(n, problem.shape[1])
-        if batch and (len(batch) + 1) * m * n > MOST_BATCH_ENTRIES:
+        if batch and (len(batch) + 1) * m * n > _MOST_BATCH_ENTRIES:
             yield batch
             batch, (m, n) = [], problem.shape
         batch.append(problem)

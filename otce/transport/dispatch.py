@@ -11,8 +11,6 @@ from otce.schema.solver import SolverConfig
 _MOST_ENTRIES_AT_ONCE = 2**28
 # Under this size Python's share of the work leaves nothing for a second thread to gain.
 _FEWEST_THREADED_ENTRIES = 2**15
-# Up to here, launching a GPU's kernels takes longer than the CPU takes to solve.
-_MOST_ENTRIES_FOR_THE_CPU = 2**18
 
 
 def uses_sparse(device: torch.device, config: SolverConfig) -> bool:
@@ -20,11 +18,6 @@ def uses_sparse(device: torch.device, config: SolverConfig) -> bool:
     if config.backend == "sparse" and device.type != "cpu":
         raise InputError(f"backend 'sparse' runs on the CPU only, and the input is on {device}")
     return device.type == "cpu" and config.backend != "dense"
-
-
-def is_faster_on_cpu(device: torch.device, config: SolverConfig, entries: int) -> bool:
-    """Whether problems with this many entries in all are worth moving off their device."""
-    return device.type == "cuda" and config.backend == "auto" and entries <= _MOST_ENTRIES_FOR_THE_CPU
 
 
 def solve_each[T](solve: Callable[[int], T], count: int, largest: int) -> list[T]:

@@ -15,8 +15,6 @@ _TIGHTENING = 0.1
 # The gradient depends on entries far smaller than those that the value needs.
 _GRADIENT_TOLERANCE = 1e-9
 _REFINING_STEPS = 20
-# For a wide plan's gradient, this share of the tolerance is enough.
-WIDE_PLAN_SHARE = 0.1
 
 
 class StepRules(NamedTuple):
@@ -117,7 +115,7 @@ class Schedule:
 
     def for_wide_plan(self, final: Stage) -> Stage:
         """The `final` stage with less refining, since a wide plan's gradient does not depend on tiny entries."""
-        self.target_error = max(self.target_error, WIDE_PLAN_SHARE * self.config.tolerance)
+        self.target_error = max(self.target_error, self.config.tolerance / 10)
         return final._replace(tolerance=self.target_error)
 
     def ends(self, stage: Stage, error: float, stalled: bool) -> bool:

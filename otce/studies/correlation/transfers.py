@@ -15,7 +15,6 @@ from otce.data.tasks import Task
 from otce.errors import InputError
 from otce.metrics.prediction.interval import Prediction
 from otce.models.feature_cache import Embedded, FeatureCache
-from otce.models.runtime import find_device
 from otce.models.weights import tensors_digest
 from otce.schema.solver import SolverConfig
 from otce.schema.study import StudyConfig
@@ -31,7 +30,6 @@ from otce.training.fit import Fitter
 from otce.training.heads.linear import HeadTask
 from otce.training.heads.retrain import retrain_heads
 from otce.training.transfer import Transfer
-from otce.transport.clouds import MOST_BATCH_ENTRIES
 
 _HEADS_AT_ONCE = 100
 
@@ -116,18 +114,6 @@ class Transfers:
         return self._embed(self.target.train)
 
     @cached_property
-    def features(self) -> Tensor:
-        """Those of `embedded`, (n, width), on the device that scores them."""
-        return self.embedded.features.to(self._device)
-
-    @cached_property
-    def _device(self) -> torch.device:
-        """A GPU, if the transport problems are dense ones that fit it."""
-        device, entries = find_device(self.config.trainer), len(self.source.model.labels) * max(map(len, self.rows))
-        fits = device.type == "cuda" and self.config.solver.backend != "sparse" and entries <= MOST_BATCH_ENTRIES
-        return device if fits else torch.device("cpu")
-
-    @cached_property
     def test_features(self) -> Tensor:
         """The target domain's test images, (n, width)."""
         return self._embed(self.target.test).features
@@ -136,19 +122,17 @@ class Transfers:
     def probabilities(self) -> Tensor:
         """The source's head on the target domain's training images, (n, source classes)."""
         with torch.no_grad():
-            return self.source.model.head(self.embedded.features).softmax(1).to(self._device)
+            return self.source.model.head(self.embedded.features).softmax(1)
 
     def _pairs(self) -> list[Pair]:
         model = self.source.model
         source = LabelledFeatures(
-            lambda: model.features.to(self._device),
-            model.labels,
-            tensors_digest({"zs": model.features, "ys": model.labels}),
+            lambda: model.features, model.labels, tensors_digest({"zs": model.features, "ys": model.labels})
         )
 
         def pair(task: Task, images: ImageSet, rows: Tensor) -> Pair:
             key, name = digest(self.source.key, images.key), f"{self.timed.name}, task {task.index}"
-            target = LabelledFeatures(lambda: self.features[rows], images.labels, key, images.groups)
+            target = LabelledFeatures(lambda: self.embedded.features[rows], images.labels, key, images.groups)
             return Pair(name, target, source, lambda: self.probabilities[rows], digest(key, source.key))
 
         return list(map(pair, self.tasks, (split.train for split in self.splits), self.rows, strict=True))

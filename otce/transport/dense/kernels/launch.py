@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from otce.transport.dense.kernels import layout
-from otce.transport.dense.kernels.programs import most_programs
 from otce.transport.dense.kernels.shares import share_rows
 from otce.transport.dense.kernels.step import MOST_PROGRAMS, TOTALS, VECTORS, take_step
 from otce.transport.schedule import STEP_RULES, Stage
@@ -21,8 +20,10 @@ _MARGIN = 0.9
 
 
 def _programs_per_problem(reduced: Tensor, rows: int) -> int:
+    """The programs for each problem. They wait for each other, so all must be able to run at once."""
     count, m, _ = reduced.shape
-    return max(1, min(most_programs(reduced.device) // count, math.ceil(m / rows), MOST_PROGRAMS.value))
+    processors = torch.cuda.get_device_properties(reduced.device).multi_processor_count if reduced.is_cuda else 1
+    return max(1, min(processors // count, math.ceil(m / rows), MOST_PROGRAMS.value))
 
 
 def newton_steps(reduced: Tensor, a: Tensor, b: Tensor, stage: Stage, max_steps: int) -> tuple[Tensor, int, bool]:

@@ -1,4 +1,4 @@
-"""What the kernels share: each problem's record, and the form of their sums."""
+"""What the two kernels share: each problem's record, and the form of their sums."""
 
 import triton.language as tl
 

@@ -17,7 +17,6 @@ from otce.transport.dense.kernels.layout import (
     SLOPE,
     TOLERANCE,
 )
-from otce.transport.dense.kernels.programs import wait_for_all
 from otce.transport.schedule import STEP_RULES
 
 # The most programs that share one problem.
@@ -41,7 +40,11 @@ def _all_sum(
         tl.store(slot, first)
         tl.store(slot + MOST_PROGRAMS, second)
         tl.store(slot + 2 * MOST_PROGRAMS, third)
-        wait_for_all(arrivals, programs)
+        tl.debug_barrier()
+        everyone = (tl.atomic_add(arrivals, 1, sem="acq_rel") // programs + 1) * programs
+        while tl.atomic_add(arrivals, 0, sem="acquire") < everyone:
+            pass
+        tl.debug_barrier()
         ranks = tl.arange(0, MOST_PROGRAMS)
         first = tl.sum(tl.load(partials + ranks, ranks < programs, 0.0, cache_modifier=".cg"))
         second = tl.sum(tl.load(partials + MOST_PROGRAMS + ranks, ranks < programs, 0.0, cache_modifier=".cg"))

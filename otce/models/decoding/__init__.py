@@ -1,1 +1,0 @@
-"""Decodes and resizes JPEG files on a GPU, which would otherwise wait for the CPU."""
