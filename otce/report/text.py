@@ -50,7 +50,7 @@ class Table(NamedTuple):
 
 def number(value: float, digits: int = 3) -> str:
     """The value with a fixed number of decimals, or "n/a" for NaN."""
-    return "n/a" if math.isnan(value) else f"{value:.{digits}f}"
+    return "n/a" if math.isnan(value) else f"{value:z.{digits}f}"
 
 
 def estimate(mean: dict[str, Any] | None, sign: str = "", scale: float = 100, digits: int = 2) -> str:

@@ -51,7 +51,7 @@ def ranking_rows(result: RankingResult, balanced: bool) -> Rows:
         predicted = "failed" if failed else f"{row[PREDICTED]:.1%}"
         ties = row["tied_with"].replace(" ", ", ")
         rows.append(
-            [_cell(row["rank"], "d"), name, predicted, interval, ties, *(_cell(row[one], ".3f") for one in metrics)]
+            [_cell(row["rank"], "d"), name, predicted, interval, ties, *(_cell(row[one], "z.3f") for one in metrics)]
         )
     return rows
 
