@@ -1,6 +1,5 @@
-"""Fits the constants of a study's prediction, and tries other designs: python -m benchmarks.calibration ~/data"""
+"""Fits the constants of a study's prediction: python -m benchmarks.calibration ~/data"""
 
-import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from scipy import optimize, special, stats
 import otce
 from benchmarks.development import BALANCED_TEST, STUDIES, SYNTHETIC, Transfer, development_transfers
 from otce.metrics.inputs import labelled_rows
-from otce.metrics.prediction import discriminant, probe, retrained
+from otce.metrics.prediction import probe, retrained
 from otce.metrics.prediction.interval import to_angle
 from otce.metrics.prediction.probe import Probe
 from otce.metrics.prediction.retrained import predict_retrained, terms, variance_terms
@@ -41,7 +40,6 @@ def _table(transfers: list[Transfer]) -> pd.DataFrame:
             scale = _SPREAD / float(one.features.var(0).sum().sqrt())
             domain, task, _ = otce.differences(one.source[0] * scale, one.source[1], one.features * scale, one.labels)
             values |= {"domain_difference": float(domain) / scale**2, "task_difference": float(task)}
-            values["relative_domain"] = math.log(domain / _SPREAD**2)
         return values
 
     return pd.DataFrame(map(row, transfers, _probes(transfers), strict=True))
@@ -64,30 +62,6 @@ def _across_data(design: Floats, table: pd.DataFrame) -> Floats:
         held_out = (table["family"] == name).to_numpy()
         predicted[held_out] = special.expit(design[held_out] @ _fit(design[~held_out], table[~held_out]))
     return predicted
-
-
-def _show(name: str, design: Floats, table: pd.DataFrame) -> None:
-    errors = 100 * (_across_data(design, table) - table["accuracy"]).abs()
-    print(f"{name:52}", *(f"{errors[table['rows'] >= fewest].mean():.2f}" for fewest in (0, 100, 1000)))
-
-
-def _compare_designs(transfers: list[Transfer], table: pd.DataFrame) -> None:
-    design, sourced = np.array(list(map(terms, table["probe"]))), table["task_difference"].notna().to_numpy()
-    print(f"Mean absolute error in points on {len(table)} transfers, and on those of 100 and of 1,000 rows or more")
-    _show("as shipped", design, table)
-    _show("without 1-NN", design[:, [0, 1, 3]], table)
-    _show("without the true-class probability", design[:, :3], table)
-    _show("the discriminant alone", design[:, :2], table)
-    for name, rows in (("1-NN at every size", 1e12), ("the true-class probability at every size", 1e-3)):
-        with patch.object(retrained, "CROSSOVER_SAMPLES", rows):
-            _show(name, np.array(list(map(terms, table["probe"]))), table)
-    for module, name in ((discriminant, "RIDGE"), (probe, "BANDWIDTH")):
-        for factor in (0.3, 3.0):
-            with patch.object(module, name, np.multiply(getattr(module, name), factor)):
-                _show(f"{name} times {factor}", np.array(list(map(terms, _probes(transfers)))), table)
-    _show(f"as shipped, on the {sourced.sum()} with source data", design[sourced], table[sourced])
-    for added in (["relative_domain"], ["task_difference"], ["relative_domain", "task_difference"]):
-        _show(f"  with {' and '.join(added)}", np.column_stack((design, table[added]))[sourced], table[sourced])
 
 
 def _fit_probes(table: pd.DataFrame) -> dict[str, Any]:
@@ -153,32 +127,12 @@ def _fit_prior(table: pd.DataFrame) -> None:
         print(f"{name:52}", np.mean(list(figures), 0)[1:].round(3))
 
 
-def _compare_picks(table: pd.DataFrame) -> None:
-    """Over each pair of sources for each task of the studies, without auxiliary tasks."""
-    scores: dict[str, Any] = {
-        "predicted": [predict_retrained(one).accuracy for one in table["probe"]],
-        "discriminant": [one.discriminant_accuracy for one in table["probe"]],
-        "1-NN": [one.neighbour_accuracy for one in table["probe"]],
-        "F-OTCE": -table["task_difference"],
-    }
-    keys = ["setting", "data", "task"]
-    rows = table[["setting", "data", "model", "accuracy"]].assign(**scores)
-    rows["task"] = rows.groupby(["setting", "data", "model"]).cumcount()
-    pairs = rows.merge(rows, on=keys, suffixes=("", " of the worse"))
-    pairs = pairs[pairs["accuracy"] > pairs["accuracy of the worse"]]
-    picked = pd.DataFrame({name: (1 + np.sign(pairs[name] - pairs[f"{name} of the worse"])) / 2 for name in scores})
-    print("The better of two sources is picked", picked.groupby(pairs["setting"]).mean().round(3), sep="\n")
-
-
 def main(root: Path) -> None:
-    """Print the fitted constants and the comparisons, from the data sets under `root`."""
-    transfers = list(development_transfers(root))
-    table = _table(transfers)
+    """Print the fitted constants, from the data sets under `root`."""
+    table = _table(list(development_transfers(root)))
     standalone = ~table["setting"].isin(STUDIES)
     with patch.multiple(retrained, **_fit_probes(table[standalone])):
         _fit_prior(table[~standalone])
-        _compare_picks(table[~standalone])
-    _compare_designs([one for one, kept in zip(transfers, standalone, strict=True) if kept], table[standalone])
 
 
 if __name__ == "__main__":

@@ -22,17 +22,17 @@ from otce.models.loading import load_model
 from otce.models.model import Model
 from otce.schema.head import HeadConfig
 from otce.schema.phase import PretrainConfig
-from otce.schema.study import BackboneConfig, DataConfig, StudyConfig
+from otce.schema.study import BackboneConfig, DataConfig
 from otce.schema.trainer import TrainerConfig
 from otce.store.cache import Cache
-from otce.store.files import user_path
+from otce.store.files import default_cache_dir, user_path
 from otce.store.keys import derive_seed
 from otce.studies.sources import Pretrainer
 from otce.training.fit import Fitter
 from otce.training.heads.linear import HeadTask
 from otce.training.heads.retrain import retrain_heads
 
-CACHE, FITTER = Cache(user_path(StudyConfig.cache_dir)), Fitter(TrainerConfig())
+CACHE, FITTER = Cache(user_path(default_cache_dir())), Fitter(TrainerConfig())
 # Each backbone that is trained here, with the data that it learns.
 TRAINED = [
     (

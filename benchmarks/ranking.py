@@ -1,4 +1,4 @@
-"""Ranks timm models on real targets, against the accuracy that they reach: python -m benchmarks.ranking ~/data"""
+"""Ranks timm models on real targets, against their tuned heads' accuracy: python -m benchmarks.ranking ~/data"""
 
 import sys
 from collections.abc import Iterator
@@ -8,13 +8,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
-import torch
 from PIL import Image
-from torch import Tensor
 from torchvision.datasets import MNIST
 
 import otce
-from benchmarks.configs import configure
 from benchmarks.development import CACHE, FITTER
 from benchmarks.timing import print_header, print_row
 from otce.cli.memory import reuse_freed_memory
@@ -23,14 +20,10 @@ from otce.data.readers.benchmarks import without_copies
 from otce.data.readers.labelled import read_images
 from otce.data.readers.lists import read_list
 from otce.data.splits import split_images
+from otce.metrics.prediction.tuning import tune_head
 from otce.models.feature_cache import FeatureCache
 from otce.models.loading import load_model
-from otce.schema.finetune import CONTROL, FinetuneConfig
-from otce.schema.head import HeadConfig
 from otce.store.keys import derive_seed
-from otce.training.heads.linear import HeadTask
-from otce.training.heads.retrain import retrain_heads
-from otce.training.transfer import Transfer
 
 MODELS = (
     "mobilenetv3_small_100.lamb_in1k",
@@ -43,7 +36,7 @@ MODELS = (
 )
 HELD_OUT = ("amazon", "dslr", "webcam", "mnist")
 ORDERS = ("predicted_accuracy", "logme", "knn", "parameters", "f_otce", "otce", "leep")
-_SIZE, _CLASSES, _IMAGES, _SHOTS, _SPLITS, _STEPS = 128, 20, 40, 10, 5, 50
+_SIZE, _CLASSES, _IMAGES, _SHOTS, _SPLITS = 96, 20, 40, 10, 5
 
 
 def _write_mnist(root: Path, folder: Path) -> None:
@@ -75,10 +68,6 @@ def _split(pool: ImageSet, seed: int) -> tuple[ImageSet, ImageSet]:
     return train, replace(pool.where(lambda one: one.fingerprint not in train.fingerprints), classes=train.classes)
 
 
-def _accuracy(logits: Tensor, test: ImageSet) -> float:
-    return float((logits.argmax(1) == test.labels).double().mean())
-
-
 def _listed(path: Path, files: dict[str, list[Path]]) -> Path:
     pd.DataFrame([(file, name) for name in files for file in files[name]], columns=["path", "label"]).to_csv(
         path, index=False
@@ -86,22 +75,9 @@ def _listed(path: Path, files: dict[str, list[Path]]) -> Path:
     return path
 
 
-def _retrained(model: FeatureCache, train: ImageSet, test: ImageSet) -> float:
+def _tuned_accuracy(model: FeatureCache, train: ImageSet, test: ImageSet) -> float:
     training, tested = (model.embed(side, "embed").features for side in (train, test))
-    task = HeadTask(torch.arange(len(train)), train.labels, len(train.classes), 0)
-    return _accuracy(retrain_heads(training, [task], HeadConfig(), FITTER)[0].logits(tested), test)
-
-
-def _finetuned(name: str, model: FeatureCache, train: ImageSet, test: ImageSet) -> float:
-    """By the recipe for one's own images, cut short."""
-    recipe = configure("finetune", FinetuneConfig, ["experiment=own_images", "source=-", "target=-"]).recipes[CONTROL]
-    recipe.finetune.steps, recipe.finetune.epochs = _STEPS, 0
-    inputs = [model.key, train.key, test.key, recipe]
-    if (accuracy := (stage := CACHE.stage("finetuning", Transfer, model.stage.code)).read(inputs)) is None:
-        (transfer := Transfer(model.model, train, recipe, 0, FITTER, name)).finetune()
-        accuracy = _accuracy(transfer.logits(test), test)
-        stage.write(inputs, accuracy)
-    return float(accuracy)
+    return float((tune_head(training, train.labels).logits(tested).argmax(1) == test.labels).double().mean())
 
 
 def measure(root: Path, scratch: Path) -> Iterator[dict[str, Any]]:
@@ -122,29 +98,26 @@ def measure(root: Path, scratch: Path) -> Iterator[dict[str, Any]]:
                 {name: [train.samples[row].path for row in rows] for name, rows in train.class_rows.items()},
             )
             for row in otce.rank(target, candidates, image_size=_SIZE).to_dict("records"):
-                name, model = row["source"], models[row["source"]]
-                finetunes = split == 0 and domain in HELD_OUT
+                model = models[row["source"]]
                 yield {str(key): value for key, value in row.items()} | {
                     "target": domain,
                     "split": split,
                     "parameters": sum(weight.numel() for weight in model.model.backbone.parameters()),
-                    "head": _retrained(model, train, test),
-                    "finetuned": _finetuned(name, model, train, test) if finetunes else None,
+                    "head": _tuned_accuracy(model, train, test),
                 }
 
 
-def _print_orders(table: pd.DataFrame, truth: str) -> None:
+def _print_orders(table: pd.DataFrame) -> None:
     """Kendall's tau, and in brackets the points that the first choice loses: means over the splits."""
-    print(f"\nAgainst the accuracy: {truth}")
     print_header("Target", *ORDERS)
     found = pd.DataFrame(
         {
             "target": target,
             "order": order,
-            "tau": rows[order].corr(rows[truth], "kendall"),
-            "lost": 100 * (rows[truth].max() - rows[truth][rows[order] == rows[order].max()].mean()),
+            "tau": rows[order].corr(rows["head"], "kendall"),
+            "lost": 100 * (rows["head"].max() - rows["head"][rows[order] == rows[order].max()].mean()),
         }
-        for (target, _), rows in table.dropna(subset=truth).groupby(["target", "split"], sort=False)
+        for (target, _), rows in table.groupby(["target", "split"], sort=False)
         for order in ORDERS
     )
     for target, rows in [*found.groupby("target", sort=False), ("Held out", found[found["target"].isin(HELD_OUT)])]:
@@ -155,9 +128,8 @@ def _print_orders(table: pd.DataFrame, truth: str) -> None:
 def main(root: Path) -> None:
     reuse_freed_memory()
     with TemporaryDirectory() as scratch:
-        table = pd.DataFrame(measure(root.absolute(), Path(scratch))).astype({"finetuned": float})
-    for truth in ("head", "finetuned"):
-        _print_orders(table, truth)
+        table = pd.DataFrame(measure(root.absolute(), Path(scratch)))
+    _print_orders(table)
     table["error"] = table["predicted_accuracy"] - table["head"]
     table["miss"], table["inside"] = (
         table["error"].abs(),
@@ -165,7 +137,7 @@ def main(root: Path) -> None:
     )
     print(
         "",
-        table.groupby("target", sort=False)[["head", "finetuned", "error", "miss", "inside"]].mean().round(3),
+        table.groupby("target", sort=False)[["head", "error", "miss", "inside"]].mean().round(3),
         sep="\n",
     )
     print(table.pivot_table("head", "source", "target", sort=False).round(3))

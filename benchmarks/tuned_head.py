@@ -33,11 +33,12 @@ from otce.store.keys import derive_seed
 from otce.training.heads.linear import HeadTask
 from otce.training.heads.retrain import retrain_heads
 
-CLEAN, NOISY, MASSIVE = "Clean", "Wrong labels", "A massive dimension"
+CLEAN, MASSIVE = "Clean", "A massive dimension"
+_NOISY = {"20% random labels": 0.2, "40% random labels": 0.4}
 # The share of the groups that trains, and what is wrong with the data.
-_COMPARISONS = ((0.15, CLEAN), (0.5, CLEAN), (0.3, NOISY), (0.3, MASSIVE))
+_COMPARISONS = ((0.15, CLEAN), (0.5, CLEAN), *((0.3, fault) for fault in (*_NOISY, MASSIVE)))
 _PENALTIES = np.logspace(-1, 4, 6)
-_DRAWS = {CLEAN: 24, NOISY: 18, MASSIVE: 6}
+_DRAWS = {CLEAN: 24, **dict.fromkeys(_NOISY, 16), MASSIVE: 6}
 _GROUPS_A_CLASS = [0, 3, 6, 20, 10_000]
 
 
@@ -50,8 +51,8 @@ class Side(NamedTuple):
 def draw(pool: Pool, rng: Generator, classes: int, share: float, smallest: float, fault: str) -> tuple[Side, Side]:
     """Training and test rows of random classes, which keep from `smallest` to all of their groups.
 
-    Two groups a class train at least. Wrong labels are random ones on 10 to 40% of the groups, on both sides. The
-    massive dimension is noise with 100 times the variance of all others.
+    Two groups a class train at least. Random labels go to whole groups, on both sides. The massive dimension is noise
+    with 100 times the variance of all others.
     """
     features, labels, train, test = pool.features, np.full(len(pool.labels), -1), [], []
     for number, label in enumerate(rng.permutation(pool.labels.max() + 1)[:classes]):
@@ -62,8 +63,8 @@ def draw(pool: Pool, rng: Generator, classes: int, share: float, smallest: float
         train += groups[:training].tolist()
         test += groups[training:].tolist()
     sides = [np.isin(pool.groups, side) for side in (train, test)]
-    if fault == NOISY:
-        labels = _with_wrong_labels(labels, pool.groups, sides[0], rng)
+    if fault in _NOISY:
+        labels = _with_random_labels(labels, pool.groups, sides[0], _NOISY[fault], rng)
     if fault == MASSIVE:
         noise = rng.normal(0, 10 * np.sqrt(features.var(0).sum()), (len(features), 1))
         features = np.hstack((features, noise), dtype=np.float32)
@@ -71,11 +72,11 @@ def draw(pool: Pool, rng: Generator, classes: int, share: float, smallest: float
     return first, second
 
 
-def _with_wrong_labels(
-    labels: NDArray[np.int64], groups: NDArray[np.int64], trains: NDArray[np.bool_], rng: Generator
+def _with_random_labels(
+    labels: NDArray[np.int64], groups: NDArray[np.int64], trains: NDArray[np.bool_], share: float, rng: Generator
 ) -> NDArray[np.int64]:
     """Drawn until every class has a training row."""
-    share, classes, count = rng.uniform(0.1, 0.4), labels.max() + 1, groups.max() + 1
+    classes, count = labels.max() + 1, groups.max() + 1
     while True:
         noisy = np.where((rng.random(count) < share)[groups], rng.integers(classes, size=count)[groups], labels)
         if len(np.unique(noisy[trains])) == classes:
@@ -84,8 +85,7 @@ def _with_wrong_labels(
 
 def tuned_hits(train: Side, test: Side) -> NDArray[np.bool_]:
     head = tune_head(*map(torch.from_numpy, train))
-    logits = (torch.from_numpy(test.features) - head.mean) @ head.weight.T + head.bias
-    return np.asarray(logits.argmax(1).numpy() == test.labels)
+    return np.asarray(head.logits(torch.from_numpy(test.features)).argmax(1).numpy() == test.labels)
 
 
 def retrained_accuracy(train: Side, test: Side) -> float:

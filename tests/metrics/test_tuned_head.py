@@ -146,7 +146,7 @@ def test_the_interval_covers_the_heads_accuracy(kind):
 def test_its_confidences_are_calibrated():
     train, test = sides(0, [60] * 5, 100, 2.2, decay=0.5)
     head = tune_head(*map(torch.from_numpy, train))
-    confidences, classes = ((torch.from_numpy(test.features) - head.mean) @ head.weight.T + head.bias).softmax(1).max(1)
+    confidences, classes = head.logits(torch.from_numpy(test.features)).softmax(1).max(1)
     assert float(confidences.mean()) == pytest.approx(np.mean(classes.numpy() == test.labels), abs=0.05)
 
 

@@ -116,7 +116,7 @@ def test_a_tuned_head_is_the_one_that_is_predicted(grouped):
     run = Transfer(source, target, RecipeConfig(head=NewHeadConfig("tuned")), 0, Fitter(CPU))
     run.finetune()
     head = tune_head(embed(source, target, CPU, ""), target.labels, target.groups)
-    expected = (embed(source, HELD_OUT, CPU, "") - head.mean) @ head.weight.T + head.bias
+    expected = head.logits(embed(source, HELD_OUT, CPU, ""))
     torch.testing.assert_close(run.logits(HELD_OUT), expected.float(), atol=0.01, rtol=0.01)
 
 

@@ -24,7 +24,7 @@ LOGISTIC_ROWS = 2.0
 VARIANCE_RANGE = 100.0
 # As a share of the median variance. It keeps a dimension that hardly varies in training from being blown up.
 VARIANCE_FLOOR = 0.01
-# In medians of the rows' spreads. It keeps one outlying row from deciding the loss.
+# In medians of the rows' spreads. It keeps one outlying row from deciding the loss or the prediction.
 _WIDEST_SPREAD = 3.0
 # The weight, in rows, of a prior that keeps the temperature finite where no held-out row is wrong.
 _PRIOR_ROWS = 0.1
@@ -39,6 +39,10 @@ class TunedHead(NamedTuple):
     bias: Tensor  # (classes,)
     rows: Tensor  # (m,): the rows that could be held out, which are neither a copy nor in their class's only group
     held_out_logits: Tensor  # (m, classes): of those rows, each under a fit without its group
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The logits (n, classes) of `features` (n, d), in float64."""
+        return (features - self.mean) @ self.weight.T + self.bias
 
 
 class _Choice(NamedTuple):
@@ -94,7 +98,7 @@ def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged:
     """Steps along `RIDGES` from the index `start`, for as long as the loss on the `judged` rows falls."""
 
     def trial(ridge: int) -> tuple[float, float, Tensor]:
-        scores = path.held_out_scores(RIDGES[ridge])[judged]
+        scores = _limited(path.held_out_scores(RIDGES[ridge])[judged])
         return *_calibrated(scores, labels[judged]), scores
 
     ridge, best = start, trial(start)
@@ -106,12 +110,22 @@ def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged:
     return _Choice(*best, ridge, path.classifier(RIDGES[ridge]))
 
 
+def _spreads(scores: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(scores, dim=1, keepdim=True) / math.sqrt(scores.shape[1])
+
+
+def _limited(scores: Tensor) -> Tensor:
+    """Scales down each row of the centred `scores` (m, classes) that is far wider than the others."""
+    spreads = _spreads(scores)
+    widest = _WIDEST_SPREAD * spreads.median()
+    return scores.div_((spreads / widest).clamp_min(1)) if widest > 0 else scores
+
+
 def _calibrated(scores: Tensor, labels: Tensor) -> tuple[float, float]:
     """The least cross entropy of a multiple of the centred `scores` (m, classes), and that multiple."""
-    spreads = torch.linalg.vector_norm(scores, dim=1, keepdim=True) / math.sqrt(scores.shape[1])
-    if not (unit := float(spreads.median())) > 0:
+    if not (unit := float(_spreads(scores).median())) > 0:
         return math.inf, 1.0  # no row, or no score, to go by
-    leads = (scores - scores.gather(1, labels[:, None])) / (spreads / _WIDEST_SPREAD).clamp_min(unit)
+    leads = (scores - scores.gather(1, labels[:, None])) / unit
     factor = 1.0
     for _ in range(_MOST_NEWTON_STEPS):
         weighted = (factor * leads).softmax(1).mul_(leads)
