@@ -43,7 +43,7 @@ def centred(scores):
 
 def plain_scores(z, y, trains, rows, ridge):
     """The formulas of docs/prediction.md, by a fit on the mask `trains`."""
-    (n, width), k = z.shape, y.max() + 1
+    width, k = z.shape[1], y.max() + 1
 
     def regression(z, y):
         x, targets = z - z.mean(0), np.eye(k)[y] - np.eye(k)[y].mean(0)
@@ -58,7 +58,7 @@ def plain_scores(z, y, trains, rows, ridge):
     inverse = np.linalg.inv(residuals.T @ residuals + ridge * np.eye(width))
     distances = (gaps @ inverse * gaps).sum(2) - (moves @ inverse * moves).sum(1)
     outputs = (rows - z[trains].mean(0)) @ regression(z[trains], y[trains])[0]
-    return centred(outputs / regression(z, y)[1] - distances / 2 + np.log(np.bincount(y)) / n)
+    return centred(outputs / regression(z, y)[1] - distances / 2)
 
 
 @pytest.mark.parametrize("width", [3, 60])

@@ -32,6 +32,8 @@ class LogisticPath:
         self._trains = (self._folds != fits[:, None, None]).float()
         self._last = basis.new_zeros(len(fits), self._classes, basis.shape[1] + 1)
         self._solutions: dict[float, Tensor] = {}
+        # The fitted bias holds the prior already.
+        self.offsets = components.basis.new_zeros(self._classes)
 
     def classifier(self, ridge: float) -> tuple[Tensor, Tensor]:
         """The weight (classes, d) and the bias (classes,) of the fit on all rows."""

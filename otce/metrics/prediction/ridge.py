@@ -49,12 +49,16 @@ class RidgePath:
         components: Those of the n training rows.
         labels: Each row's class (n,). Every class from zero up has a row.
         groups: Each row's group (n,), from zero.
+
+    Attributes:
+        offsets: The centred log prior (classes,), to add once the scores are calibrated. A strong ridge shrinks the
+            scores, and a prior that was a part of them would then decide alone.
     """
 
     def __init__(self, components: Components, labels: Tensor, groups: Tensor) -> None:
         self._components, self._labels, self._groups = components, labels, groups
         self._sizes = torch.bincount(labels).double()
-        self._shares, self._log_prior = self._sizes / len(labels), self._sizes.log() / len(labels)
+        self._shares, self.offsets = self._sizes / len(labels), self._sizes.log() - self._sizes.log().mean()
         self._class_sums = class_means(components.basis, labels) * self._sizes[:, None]
         self._batches = list(self._batched_groups())
 
@@ -62,7 +66,7 @@ class RidgePath:
         """The weight (classes, d) and the bias (classes,) of the fit on all rows."""
         _, slopes, precision, scatter = self._fit(ridge)
         bias = self._shares @ precision + (1 / (self._sizes + _JITTER) - precision.diagonal()) / 2
-        return self._components.weight_of(slopes @ precision + slopes / scatter), bias + self._log_prior
+        return self._components.weight_of(slopes @ precision + slopes / scatter), bias
 
     def held_out_scores(self, ridge: float) -> Tensor:
         """Each row's scores (n, classes) under a fit without its group, less their mean, in float32.
@@ -119,8 +123,8 @@ class RidgePath:
         moves = (one_hot * _solved(jointly_unexplained, one_hot)).sum(1, keepdim=True)
         moves = (moves - held * (self._sizes + _JITTER) / (left + _JITTER)) / self._sizes.square()
         intercept = left / left.sum(2, keepdim=True).clamp_min(1) / fit.scatter
-        offsets = (moves - mean_norms) / 2 - intercept + self._log_prior
-        scores = ((linear if batch.basis is None else batch.basis @ linear) + offsets).nan_to_num_(0, 0, 0)
+        biases = (moves - mean_norms) / 2 - intercept
+        scores = ((linear if batch.basis is None else batch.basis @ linear) + biases).nan_to_num_(0, 0, 0)
         if left.all():
             return scores
         # A class that the fit lacks does not compete.

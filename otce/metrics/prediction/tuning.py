@@ -47,10 +47,10 @@ class TunedHead(NamedTuple):
 
 class _Choice(NamedTuple):
     loss: float
-    sharpness: float  # the inverse of the temperature
-    scores: Tensor  # (m, classes), held out
+    logits: Tensor  # (m, classes), held out
     ridge: int  # an index into RIDGES
-    classifier: tuple[Tensor, Tensor]  # the weight and the bias
+    weight: Tensor
+    bias: Tensor
 
 
 @torch.no_grad()
@@ -80,9 +80,8 @@ def tune_head(features: Tensor, labels: Tensor, groups: Tensor | None = None) ->
         if judged.any() and 0 < LOGISTIC_ROWS * classes**0.5 * len(components.values) <= len(rows):
             logistic = _descend(LogisticPath(components, labels, groups), _FIRST_LOGISTIC_RIDGE, labels, judged)
             # By the hits, since the cross entropy favours the classifier that is fitted to it.
-            best = max(best, logistic, key=lambda one: int((one.scores.argmax(1) == labels[judged]).sum()))
-    weight, bias, logits = (best.sharpness * part for part in (*best.classifier, best.scores))
-    return TunedHead(features[0] - rows[0], weight, bias, kept[judged], logits)
+            best = max(best, logistic, key=lambda one: int((one.logits.argmax(1) == labels[judged]).sum()))
+    return TunedHead(features[0] - rows[0], best.weight, best.bias, kept[judged], best.logits)
 
 
 def _scalings(rows: Tensor) -> Iterator[Tensor]:
@@ -96,10 +95,11 @@ def _scalings(rows: Tensor) -> Iterator[Tensor]:
 
 def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged: Tensor) -> _Choice:
     """Steps along `RIDGES` from the index `start`, for as long as the loss on the `judged` rows falls."""
+    offsets = path.offsets.float()
 
     def trial(ridge: int) -> tuple[float, float, Tensor]:
         scores = _limited(path.held_out_scores(RIDGES[ridge])[judged])
-        return *_calibrated(scores, labels[judged]), scores
+        return *_calibrated(scores, offsets, labels[judged]), scores
 
     ridge, best = start, trial(start)
     for step in (-1, 1):
@@ -107,7 +107,8 @@ def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged:
             ridge, best = ridge + step, tried
         if ridge != start:
             break
-    return _Choice(*best, ridge, path.classifier(RIDGES[ridge]))
+    (loss, factor, scores), (weight, bias) = best, path.classifier(RIDGES[ridge])
+    return _Choice(loss, factor * scores + offsets, ridge, factor * weight, factor * bias + path.offsets)
 
 
 def _spreads(scores: Tensor) -> Tensor:
@@ -121,19 +122,19 @@ def _limited(scores: Tensor) -> Tensor:
     return scores.div_((spreads / widest).clamp_min(1)) if widest > 0 else scores
 
 
-def _calibrated(scores: Tensor, labels: Tensor) -> tuple[float, float]:
-    """The least cross entropy of a multiple of the centred `scores` (m, classes), and that multiple."""
+def _calibrated(scores: Tensor, offsets: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The least cross entropy of `factor * scores + offsets`, for centred scores (m, classes), and that factor."""
     if not (unit := float(_spreads(scores).median())) > 0:
         return math.inf, 1.0  # no row, or no score, to go by
     leads = (scores - scores.gather(1, labels[:, None])) / unit
     factor = 1.0
     for _ in range(_MOST_NEWTON_STEPS):
-        weighted = (factor * leads).softmax(1).mul_(leads)
+        weighted = offsets.add(leads, alpha=factor).softmax(1).mul_(leads)
         means = weighted.sum(1)
         slope = float(means.sum()) + _PRIOR_ROWS * (1 - 1 / factor)
         curvature = max(0.0, float(weighted.mul_(leads).sum() - means @ means)) + _PRIOR_ROWS / factor**2
         factor, before = min(max(factor - slope / curvature, factor / 2), factor * 2), factor
         if abs(factor - before) < 0.02 * factor:
             break
-    loss = float((factor * leads).logsumexp(1).double().sum()) + _PRIOR_ROWS * (factor - math.log(factor))
-    return loss, factor / unit
+    losses = offsets.add(leads, alpha=factor).logsumexp(1) - offsets[labels]
+    return float(losses.double().sum()) + _PRIOR_ROWS * (factor - math.log(factor)), factor / unit
