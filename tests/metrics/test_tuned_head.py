@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import otce
 from benchmarks.tuned_head import Side, judged, retrained_accuracy, scikit_learn_accuracy, tuned_hits
 from otce.metrics.inputs import labelled_rows
-from otce.metrics.prediction.accuracy import predict
+from otce.metrics.prediction.accuracy import SAMPLING_FACTOR, predict
 from otce.metrics.prediction.components import Components
 from otce.metrics.prediction.logistic import LogisticPath
 from otce.metrics.prediction.ridge import RidgePath
@@ -115,6 +115,37 @@ def test_the_features_scales_do_not_sink_it(fault):
     found = judged(train._replace(features=z[:180]), test._replace(features=z[180:]))
     assert found["accuracy"] > tuned_hits(train, test).mean() - 0.03
     assert found["predicted"] == pytest.approx(found["accuracy"], abs=0.06)
+
+
+def test_an_outlier_among_two_classes_hardly_moves_the_prediction():
+    (z, y), _ = clouds(0, [60, 40], 32, 3)
+    expected = float(otce.predicted_accuracy(z, y))
+    z[0] *= 1e4
+    assert otce.predicted_accuracy(z, y) == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [([33, 30, 27], [1 / 3] * 3), ([240, 45, 15], [0.8, 0.15, 0.05])])
+def test_the_prior_follows_only_class_sizes_that_chance_does_not_explain(sizes, expected):
+    (z, y), _ = clouds(0, sizes, 4, 1)
+    path = RidgePath(components_of(z), torch.tensor(y), torch.arange(len(y)))
+    assert path.offsets.softmax(0).tolist() == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_prediction_follows_the_formulas_of_the_page(size):
+    """From the held-out logits on. The names are those of docs/prediction.md."""
+    z, y, groups = in_groups(sides(0, [12, 20, 9], 24, 2)[0], size, np.random.default_rng(0))
+    logits = tune_head(*map(torch.from_numpy, (z, y, groups))).held_out_logits.double().numpy()
+    n, own = len(y), logits[np.arange(len(y)), y]
+    margin = own - np.where(np.eye(3)[y], -np.inf, logits).max(1) + 0.2 * size / np.bincount(y)[y] * max(own.mean(), 0)
+    deviations = np.abs(margin - (np.bincount(y, margin) / np.bincount(y))[y])
+    hit = stats.norm.cdf(margin / (1.0 * n**-0.2 * np.quantile(deviations, 0.5, method="lower")))
+    errors = hit - hit.mean()
+    m = n / max(1, np.square(np.bincount(groups, errors)).sum() / np.square(errors).sum())
+
+    prediction = predict(labelled_rows(("zt", "yt"), z, y), torch.from_numpy(groups), False)
+    assert prediction.accuracy == pytest.approx((m * hit.mean() + 1 / 3) / (m + 1), abs=1e-5)
+    assert prediction.variance == pytest.approx(SAMPLING_FACTOR / (4 * m) + 1e-5, rel=1e-4)
 
 
 def test_many_narrow_rows_get_logistic_regression():

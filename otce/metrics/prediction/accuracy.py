@@ -43,8 +43,8 @@ def predict(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tensor 
     if head.weight.any():
         hits = smoothed_hits(_margins(head.held_out_logits[evaluated], labels, shares), labels, BANDWIDTH)
     else:
-        # On constant features the head picks the largest class, and the margins between equal ones are only rounding.
-        hits = (labels == sizes.argmax()).double()
+        # On constant features the head picks one class, and the margins between equal ones are only rounding.
+        hits = (labels == head.bias.argmax()).double()
     weights = row_weights(labels, sizes, balanced)
     accuracy, samples, influence = sampling_of(hits, weights, group_ids[rows], int(group_ids.max()) + 1)
     return Prediction(

@@ -58,7 +58,8 @@ class RidgePath:
     def __init__(self, components: Components, labels: Tensor, groups: Tensor) -> None:
         self._components, self._labels, self._groups = components, labels, groups
         self._sizes = torch.bincount(labels).double()
-        self._shares, self.offsets = self._sizes / len(labels), self._sizes.log() - self._sizes.log().mean()
+        self._shares = self._sizes / len(labels)
+        self.offsets = _log_prior(self._shares, groups)
         self._class_sums = class_means(components.basis, labels) * self._sizes[:, None]
         self._batches = list(self._batched_groups())
 
@@ -129,6 +130,18 @@ class RidgePath:
             return scores
         # A class that the fit lacks does not compete.
         return scores.where(left > 0, scores.masked_fill(left == 0, scores.max()).amin(2, keepdim=True))
+
+
+def _log_prior(shares: Tensor, groups: Tensor) -> Tensor:
+    """The centred logarithms of the classes' `shares` (classes,), shrunk towards equal ones by James and Stein's rule.
+
+    Sizes that differ only as those of a random draw of the groups do, as after wrong labels, then favour no class.
+    """
+    classes, samples = len(shares), len(groups) ** 2 / torch.bincount(groups).square().sum()
+    chi_square = samples * classes * (shares - 1 / classes).square().sum()
+    trust = 1 - (classes - 1) / chi_square.clamp_min(max(1, classes - 1))
+    logs = (trust * shares + (1 - trust) / classes).log()
+    return logs - logs.mean()
 
 
 def _solved(matrices: Tensor, right: Tensor) -> Tensor:
