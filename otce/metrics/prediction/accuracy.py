@@ -16,7 +16,7 @@ from otce.transport.clouds import Cloud
 # The margins' smoothing, and how much of the true class's logit a head gains from the rows that were held out.
 BANDWIDTH, LEARNING_GAIN = 1.0, 0.2
 # Held-out rows train each other's fits, so their mean varies more than that of independent rows.
-SAMPLING_FACTOR = 1.27
+SAMPLING_FACTOR = 1.34
 # At most 0.3 points, which is about what logistic regression loses to its folds on thousands of rows.
 MODEL_VARIANCE = 1e-5
 
