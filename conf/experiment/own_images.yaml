@@ -3,7 +3,7 @@ name: own_images
 
 recipes:
   otce_finetune:
-    head: { start: tuned, learning_rate: 1e-3 }
+    head: { start: validated, learning_rate: 1e-3 }
     finetune:
       steps: 150
       epochs: 10

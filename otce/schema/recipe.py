@@ -60,7 +60,7 @@ class NewHeadConfig:
     """The classifier that finetuning starts from."""
 
     start: str = "random"
-    """random, class_means for the nearest class mean, retrained for the papers' head, or tuned by cross-validation."""
+    """random, class_means, retrained (the papers'), tuned, or validated: retrained unless tuned is clearly better."""
     views: int = 1
     """Augmented views of each image that the head is fitted to."""
     sharpness: float = 10.0
@@ -74,7 +74,7 @@ class NewHeadConfig:
 
     def check(self) -> None:
         """Raises for a value that cannot be used."""
-        require_choice("start", self.start, ("random", "class_means", "retrained", "tuned"))
+        require_choice("start", self.start, ("random", "class_means", "retrained", "tuned", "validated"))
         require_at_least("views", self.views, 1)
         require_positive("sharpness", self.sharpness)
         require_within("shrinkage", self.shrinkage, 0, 0.9)

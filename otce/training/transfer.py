@@ -23,7 +23,7 @@ from otce.seeding import seeded
 from otce.store.keys import derive_seed
 from otce.training.data_modules import ImageDataModule, SourceBatches, batch_rows
 from otce.training.fit import Fit, Fitter
-from otce.training.heads.initial import ScaledHead, fitted_head
+from otce.training.heads.initial import ScaledHead, fitted_head, validated_head
 from otce.training.modules.finetune import FinetuneModule
 from otce.training.modules.otce_stage import OTCEStageModule
 from otce.training.pretrain import with_validation
@@ -153,7 +153,17 @@ class Transfer:
         # The views of an image are held out together.
         groups = (torch.arange(count) if self.target.groups is None else self.target.groups).repeat(views)
         labels = self.target.labels.repeat(views)
-        return fitted_head(features, labels, groups, self.source, self.recipe, self.solver, self.seed, self.fitter)
+
+        def head(start: str) -> ScaledHead:
+            recipe = replace(self.recipe, head=replace(self.recipe.head, start=start))
+            return fitted_head(features, labels, groups, self.source, recipe, self.solver, self.seed, self.fitter)
+
+        if (start := self.recipe.head.start) != "validated":
+            return head(start)
+        if not self._validation:
+            return head("retrained")
+        held_out = embed(self.model, self._validation, config, f"validate {self.name}")
+        return validated_head(head("retrained"), head("tuned"), held_out, self._validation.labels)
 
     def _views(self, batches: list[list[int]]) -> Iterator[Tensor]:
         for number, rows in enumerate(batches):

@@ -1,5 +1,7 @@
 """The head that finetuning starts from."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,9 @@ from otce.training.fit import Fitter
 from otce.training.heads.linear import Head, HeadTask, standardisation
 from otce.training.heads.retrain import retrain_heads
 from otce.training.modules.finetune import transport_loss
+
+# In standard errors: McNemar's test, one-sided at 5%.
+_CLEAR_LEAD = 1.645
 
 
 class ScaledHead(nn.Module):
@@ -63,6 +68,15 @@ def fitted_head(
     )
     means = means.lerp(prior, config.shrinkage)
     return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
+
+
+def validated_head(retrained: ScaledHead, tuned: ScaledHead, features: Tensor, labels: Tensor) -> ScaledHead:
+    """`retrained`, unless `tuned` is clearly better on the validation `features` (n, width) and `labels` (n,).
+
+    Where the two are about as accurate, finetuning ends higher from the retrained head.
+    """
+    leads = (tuned(features).argmax(1) == labels).int() - (retrained(features).argmax(1) == labels).int()
+    return tuned if leads.sum() > _CLEAR_LEAD * math.sqrt(leads.count_nonzero()) else retrained
 
 
 def _tuned(features: Tensor, labels: Tensor, groups: Tensor) -> Head | None:
