@@ -34,7 +34,7 @@ MODELS = (
     "resnet34.tv_in1k",
     "resnet50.a1_in1k",
 )
-HELD_OUT = ("amazon", "dslr", "webcam", "mnist")
+AVERAGED = ("amazon", "dslr", "webcam", "mnist")
 ORDERS = ("predicted_accuracy", "logme", "knn", "parameters", "f_otce", "otce", "leep")
 _SIZE, _CLASSES, _IMAGES, _SHOTS, _SPLITS = 96, 20, 40, 10, 5
 
@@ -48,7 +48,7 @@ def _write_mnist(root: Path, folder: Path) -> None:
 
 
 def _targets(root: Path) -> Iterator[tuple[str, ImageSet]]:
-    folders = {name: root / "office31" / name for name in HELD_OUT[:3]} | {
+    folders = {name: root / "office31" / name for name in AVERAGED[:3]} | {
         "mnist": CACHE.stage("images", _write_mnist)
         .folder("mnist", lambda into: _write_mnist(root, into), "MNIST")
         .path,
@@ -120,7 +120,7 @@ def _print_orders(table: pd.DataFrame) -> None:
         for (target, _), rows in table.groupby(["target", "split"], sort=False)
         for order in ORDERS
     )
-    for target, rows in [*found.groupby("target", sort=False), ("Held out", found[found["target"].isin(HELD_OUT)])]:
+    for target, rows in [*found.groupby("target", sort=False), ("First four", found[found["target"].isin(AVERAGED)])]:
         means = rows.groupby("order", sort=False)[["tau", "lost"]].mean()
         print_row(str(target), *(f"{tau:.2f} ({lost:.1f})" for tau, lost in means.to_numpy()))
 
