@@ -14,6 +14,9 @@ import otce
 from benchmarks.features import Features, Labelled, draw
 from benchmarks.solver import measure
 from benchmarks.timing import print_header, print_row, seconds_alone, times
+from otce.metrics.inputs import labelled_rows
+from otce.metrics.prediction.probe import run_probe
+from otce.metrics.prediction.retrained import predict_retrained
 from otce.report.text import duration
 
 # Few-shot and standard tasks of Office-31, and a larger one.
@@ -62,12 +65,13 @@ def _call(name: str, target: Labelled) -> None:
 
 
 def _both(source: Labelled, target: Labelled) -> None:
+    """What a study's corrected prediction needs."""
     otce.differences(*source, *target)
-    otce.predicted_accuracy(*target)
+    predict_retrained(run_probe(labelled_rows(("zt", "yt"), *target), None))
 
 
 def run(features: Features) -> None:
-    print_header("Rows", *_PUBLISHED, "`predicted_accuracy`", "With `differences`", "`FOTCE`")
+    print_header("Rows", *_PUBLISHED, "`predicted_accuracy`", "A study's prediction", "`FOTCE`")
     for case in _CASES:
         source, target = draw(features, *case)
         target = target._replace(labels=np.unique(target.labels, return_inverse=True)[1])

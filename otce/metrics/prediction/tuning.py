@@ -66,7 +66,7 @@ def tune_head(features: Tensor, labels: Tensor, groups: Tensor | None = None) ->
         TooLargeError: Past the limits in docs/library.md.
     """
     classes = int(labels.max()) + 1
-    require_size(*features.shape, classes)
+    require_size(len(features), features.shape[1], classes)
     kept = without_copies(features, labels).nonzero()[:, 0]
     features, labels, groups = features[kept], labels[kept], kept if groups is None else groups[kept]
     judged, rows = held_out_shares(groups, labels, classes) < 1, centred(features)
