@@ -154,7 +154,7 @@ def _predicted(pool: Pool) -> Iterator[dict[str, Any]]:
     for fault, number in ((fault, number) for fault, draws in _DRAWS.items() for number in range(draws)):
         rng = np.random.default_rng(derive_seed(pool.data, pool.model, fault, number))
         classes, share = np.exp(rng.uniform(np.log([2, 2.4 / groups_a_class]), np.log([30, 0.4])))
-        sides = draw(pool, rng, round(classes), share, rng.choice([0.25, 1]), fault)
+        sides = draw(pool, rng, round(classes), share, float(rng.choice([0.25, 1])), fault)
         yield {"data": pool.data, "fault": fault, "grouped": pool.groups.max() + 1 < len(pool.groups)} | judged(*sides)
 
 
