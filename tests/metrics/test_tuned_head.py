@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import otce
 from benchmarks.tuned_head import Side, judged, retrained_accuracy, scikit_learn_accuracy, tuned_hits
 from otce.metrics.inputs import labelled_rows
-from otce.metrics.prediction.accuracy import predict
+from otce.metrics.prediction.accuracy import SAMPLING_FACTOR, predict
 from otce.metrics.prediction.components import Components
 from otce.metrics.prediction.logistic import LogisticPath
 from otce.metrics.prediction.ridge import RidgePath
@@ -43,7 +43,7 @@ def centred(scores):
 
 def plain_scores(z, y, trains, rows, ridge):
     """The formulas of docs/prediction.md, by a fit on the mask `trains`."""
-    (n, width), k = z.shape, y.max() + 1
+    width, k = z.shape[1], y.max() + 1
 
     def regression(z, y):
         x, targets = z - z.mean(0), np.eye(k)[y] - np.eye(k)[y].mean(0)
@@ -58,7 +58,7 @@ def plain_scores(z, y, trains, rows, ridge):
     inverse = np.linalg.inv(residuals.T @ residuals + ridge * np.eye(width))
     distances = (gaps @ inverse * gaps).sum(2) - (moves @ inverse * moves).sum(1)
     outputs = (rows - z[trains].mean(0)) @ regression(z[trains], y[trains])[0]
-    return centred(outputs / regression(z, y)[1] - distances / 2 + np.log(np.bincount(y)) / n)
+    return centred(outputs / regression(z, y)[1] - distances / 2)
 
 
 @pytest.mark.parametrize("width", [3, 60])
@@ -117,6 +117,37 @@ def test_the_features_scales_do_not_sink_it(fault):
     assert found["predicted"] == pytest.approx(found["accuracy"], abs=0.06)
 
 
+def test_an_outlier_among_two_classes_hardly_moves_the_prediction():
+    (z, y), _ = clouds(0, [60, 40], 32, 3)
+    expected = float(otce.predicted_accuracy(z, y))
+    z[0] *= 1e4
+    assert otce.predicted_accuracy(z, y) == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [([33, 30, 27], [1 / 3] * 3), ([240, 45, 15], [0.8, 0.15, 0.05])])
+def test_the_prior_follows_only_class_sizes_that_chance_does_not_explain(sizes, expected):
+    (z, y), _ = clouds(0, sizes, 4, 1)
+    path = RidgePath(components_of(z), torch.tensor(y), torch.arange(len(y)))
+    assert path.offsets.softmax(0).tolist() == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_prediction_follows_the_formulas_of_the_page(size):
+    """From the held-out logits on. The names are those of docs/prediction.md."""
+    z, y, groups = in_groups(sides(0, [12, 20, 9], 24, 2)[0], size, np.random.default_rng(0))
+    logits = tune_head(*map(torch.from_numpy, (z, y, groups))).held_out_logits.double().numpy()
+    n, own = len(y), logits[np.arange(len(y)), y]
+    margin = own - np.where(np.eye(3)[y], -np.inf, logits).max(1) + 0.2 * size / np.bincount(y)[y] * max(own.mean(), 0)
+    deviations = np.abs(margin - (np.bincount(y, margin) / np.bincount(y))[y])
+    hit = stats.norm.cdf(margin / (1.0 * n**-0.2 * np.quantile(deviations, 0.5, method="lower")))
+    errors = hit - hit.mean()
+    m = n / max(1, np.square(np.bincount(groups, errors)).sum() / np.square(errors).sum())
+
+    prediction = predict(labelled_rows(("zt", "yt"), z, y), torch.from_numpy(groups), False)
+    assert prediction.accuracy == pytest.approx((m * hit.mean() + 1 / 3) / (m + 1), abs=1e-5)
+    assert prediction.variance == pytest.approx(SAMPLING_FACTOR / (4 * m) + 1e-5, rel=1e-4)
+
+
 def test_many_narrow_rows_get_logistic_regression():
     """Classes of unlike spreads, on which the closed form alone is points behind."""
     rng, labels = np.random.default_rng(0), np.arange(6000) % 12
@@ -146,7 +177,7 @@ def test_the_interval_covers_the_heads_accuracy(kind):
 def test_its_confidences_are_calibrated():
     train, test = sides(0, [60] * 5, 100, 2.2, decay=0.5)
     head = tune_head(*map(torch.from_numpy, train))
-    confidences, classes = ((torch.from_numpy(test.features) - head.mean) @ head.weight.T + head.bias).softmax(1).max(1)
+    confidences, classes = head.logits(torch.from_numpy(test.features)).softmax(1).max(1)
     assert float(confidences.mean()) == pytest.approx(np.mean(classes.numpy() == test.labels), abs=0.05)
 
 

@@ -16,7 +16,7 @@ from otce.transport.clouds import Cloud
 # The margins' smoothing, and how much of the true class's logit a head gains from the rows that were held out.
 BANDWIDTH, LEARNING_GAIN = 1.0, 0.2
 # Held-out rows train each other's fits, so their mean varies more than that of independent rows.
-SAMPLING_FACTOR = 1.27
+SAMPLING_FACTOR = 1.34
 # At most 0.3 points, which is about what logistic regression loses to its folds on thousands of rows.
 MODEL_VARIANCE = 1e-5
 
@@ -43,8 +43,8 @@ def predict(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tensor 
     if head.weight.any():
         hits = smoothed_hits(_margins(head.held_out_logits[evaluated], labels, shares), labels, BANDWIDTH)
     else:
-        # On constant features the head picks the largest class, and the margins between equal ones are only rounding.
-        hits = (labels == sizes.argmax()).double()
+        # On constant features the head picks one class, and the margins between equal ones are only rounding.
+        hits = (labels == head.bias.argmax()).double()
     weights = row_weights(labels, sizes, balanced)
     accuracy, samples, influence = sampling_of(hits, weights, group_ids[rows], int(group_ids.max()) + 1)
     return Prediction(

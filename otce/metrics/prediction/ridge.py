@@ -49,12 +49,17 @@ class RidgePath:
         components: Those of the n training rows.
         labels: Each row's class (n,). Every class from zero up has a row.
         groups: Each row's group (n,), from zero.
+
+    Attributes:
+        offsets: The centred log prior (classes,), to add once the scores are calibrated. A strong ridge shrinks the
+            scores, and a prior that was a part of them would then decide alone.
     """
 
     def __init__(self, components: Components, labels: Tensor, groups: Tensor) -> None:
         self._components, self._labels, self._groups = components, labels, groups
         self._sizes = torch.bincount(labels).double()
-        self._shares, self._log_prior = self._sizes / len(labels), self._sizes.log() / len(labels)
+        self._shares = self._sizes / len(labels)
+        self.offsets = _log_prior(self._shares, groups)
         self._class_sums = class_means(components.basis, labels) * self._sizes[:, None]
         self._batches = list(self._batched_groups())
 
@@ -62,7 +67,7 @@ class RidgePath:
         """The weight (classes, d) and the bias (classes,) of the fit on all rows."""
         _, slopes, precision, scatter = self._fit(ridge)
         bias = self._shares @ precision + (1 / (self._sizes + _JITTER) - precision.diagonal()) / 2
-        return self._components.weight_of(slopes @ precision + slopes / scatter), bias + self._log_prior
+        return self._components.weight_of(slopes @ precision + slopes / scatter), bias
 
     def held_out_scores(self, ridge: float) -> Tensor:
         """Each row's scores (n, classes) under a fit without its group, less their mean, in float32.
@@ -119,12 +124,24 @@ class RidgePath:
         moves = (one_hot * _solved(jointly_unexplained, one_hot)).sum(1, keepdim=True)
         moves = (moves - held * (self._sizes + _JITTER) / (left + _JITTER)) / self._sizes.square()
         intercept = left / left.sum(2, keepdim=True).clamp_min(1) / fit.scatter
-        offsets = (moves - mean_norms) / 2 - intercept + self._log_prior
-        scores = ((linear if batch.basis is None else batch.basis @ linear) + offsets).nan_to_num_(0, 0, 0)
+        biases = (moves - mean_norms) / 2 - intercept
+        scores = ((linear if batch.basis is None else batch.basis @ linear) + biases).nan_to_num_(0, 0, 0)
         if left.all():
             return scores
         # A class that the fit lacks does not compete.
         return scores.where(left > 0, scores.masked_fill(left == 0, scores.max()).amin(2, keepdim=True))
+
+
+def _log_prior(shares: Tensor, groups: Tensor) -> Tensor:
+    """The centred logarithms of the classes' `shares` (classes,), shrunk towards equal ones by James and Stein's rule.
+
+    Sizes that differ only as those of a random draw of the groups do, as after wrong labels, then favour no class.
+    """
+    classes, samples = len(shares), len(groups) ** 2 / torch.bincount(groups).square().sum()
+    chi_square = samples * classes * (shares - 1 / classes).square().sum()
+    trust = 1 - (classes - 1) / chi_square.clamp_min(max(1, classes - 1))
+    logs = (trust * shares + (1 - trust) / classes).log()
+    return logs - logs.mean()
 
 
 def _solved(matrices: Tensor, right: Tensor) -> Tensor:

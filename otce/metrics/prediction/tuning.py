@@ -24,7 +24,7 @@ LOGISTIC_ROWS = 2.0
 VARIANCE_RANGE = 100.0
 # As a share of the median variance. It keeps a dimension that hardly varies in training from being blown up.
 VARIANCE_FLOOR = 0.01
-# In medians of the rows' spreads. It keeps one outlying row from deciding the loss.
+# In medians of the rows' spreads. It keeps one outlying row from deciding the loss or the prediction.
 _WIDEST_SPREAD = 3.0
 # The weight, in rows, of a prior that keeps the temperature finite where no held-out row is wrong.
 _PRIOR_ROWS = 0.1
@@ -40,13 +40,17 @@ class TunedHead(NamedTuple):
     rows: Tensor  # (m,): the rows that could be held out, which are neither a copy nor in their class's only group
     held_out_logits: Tensor  # (m, classes): of those rows, each under a fit without its group
 
+    def logits(self, features: Tensor) -> Tensor:
+        """The logits (n, classes) of `features` (n, d), in float64."""
+        return (features - self.mean) @ self.weight.T + self.bias
+
 
 class _Choice(NamedTuple):
     loss: float
-    sharpness: float  # the inverse of the temperature
-    scores: Tensor  # (m, classes), held out
+    logits: Tensor  # (m, classes), held out
     ridge: int  # an index into RIDGES
-    classifier: tuple[Tensor, Tensor]  # the weight and the bias
+    weight: Tensor
+    bias: Tensor
 
 
 @torch.no_grad()
@@ -62,7 +66,7 @@ def tune_head(features: Tensor, labels: Tensor, groups: Tensor | None = None) ->
         TooLargeError: Past the limits in docs/library.md.
     """
     classes = int(labels.max()) + 1
-    require_size(*features.shape, classes)
+    require_size(len(features), features.shape[1], classes)
     kept = without_copies(features, labels).nonzero()[:, 0]
     features, labels, groups = features[kept], labels[kept], kept if groups is None else groups[kept]
     judged, rows = held_out_shares(groups, labels, classes) < 1, centred(features)
@@ -76,9 +80,8 @@ def tune_head(features: Tensor, labels: Tensor, groups: Tensor | None = None) ->
         if judged.any() and 0 < LOGISTIC_ROWS * classes**0.5 * len(components.values) <= len(rows):
             logistic = _descend(LogisticPath(components, labels, groups), _FIRST_LOGISTIC_RIDGE, labels, judged)
             # By the hits, since the cross entropy favours the classifier that is fitted to it.
-            best = max(best, logistic, key=lambda one: int((one.scores.argmax(1) == labels[judged]).sum()))
-    weight, bias, logits = (best.sharpness * part for part in (*best.classifier, best.scores))
-    return TunedHead(features[0] - rows[0], weight, bias, kept[judged], logits)
+            best = max(best, logistic, key=lambda one: int((one.logits.argmax(1) == labels[judged]).sum()))
+    return TunedHead(features[0] - rows[0], best.weight, best.bias, kept[judged], best.logits)
 
 
 def _scalings(rows: Tensor) -> Iterator[Tensor]:
@@ -92,10 +95,11 @@ def _scalings(rows: Tensor) -> Iterator[Tensor]:
 
 def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged: Tensor) -> _Choice:
     """Steps along `RIDGES` from the index `start`, for as long as the loss on the `judged` rows falls."""
+    offsets = path.offsets.float()
 
     def trial(ridge: int) -> tuple[float, float, Tensor]:
-        scores = path.held_out_scores(RIDGES[ridge])[judged]
-        return *_calibrated(scores, labels[judged]), scores
+        scores = _limited(path.held_out_scores(RIDGES[ridge])[judged])
+        return *_calibrated(scores, offsets, labels[judged]), scores
 
     ridge, best = start, trial(start)
     for step in (-1, 1):
@@ -103,23 +107,34 @@ def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged:
             ridge, best = ridge + step, tried
         if ridge != start:
             break
-    return _Choice(*best, ridge, path.classifier(RIDGES[ridge]))
+    (loss, factor, scores), (weight, bias) = best, path.classifier(RIDGES[ridge])
+    return _Choice(loss, factor * scores + offsets, ridge, factor * weight, factor * bias + path.offsets)
 
 
-def _calibrated(scores: Tensor, labels: Tensor) -> tuple[float, float]:
-    """The least cross entropy of a multiple of the centred `scores` (m, classes), and that multiple."""
-    spreads = torch.linalg.vector_norm(scores, dim=1, keepdim=True) / math.sqrt(scores.shape[1])
-    if not (unit := float(spreads.median())) > 0:
+def _spreads(scores: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(scores, dim=1, keepdim=True) / math.sqrt(scores.shape[1])
+
+
+def _limited(scores: Tensor) -> Tensor:
+    """Scales down each row of the centred `scores` (m, classes) that is far wider than the others."""
+    spreads = _spreads(scores)
+    widest = _WIDEST_SPREAD * spreads.median()
+    return scores.div_((spreads / widest).clamp_min(1)) if widest > 0 else scores
+
+
+def _calibrated(scores: Tensor, offsets: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The least cross entropy of `factor * scores + offsets`, for centred scores (m, classes), and that factor."""
+    if not (unit := float(_spreads(scores).median())) > 0:
         return math.inf, 1.0  # no row, or no score, to go by
-    leads = (scores - scores.gather(1, labels[:, None])) / (spreads / _WIDEST_SPREAD).clamp_min(unit)
+    leads = (scores - scores.gather(1, labels[:, None])) / unit
     factor = 1.0
     for _ in range(_MOST_NEWTON_STEPS):
-        weighted = (factor * leads).softmax(1).mul_(leads)
+        weighted = offsets.add(leads, alpha=factor).softmax(1).mul_(leads)
         means = weighted.sum(1)
         slope = float(means.sum()) + _PRIOR_ROWS * (1 - 1 / factor)
         curvature = max(0.0, float(weighted.mul_(leads).sum() - means @ means)) + _PRIOR_ROWS / factor**2
         factor, before = min(max(factor - slope / curvature, factor / 2), factor * 2), factor
         if abs(factor - before) < 0.02 * factor:
             break
-    loss = float((factor * leads).logsumexp(1).double().sum()) + _PRIOR_ROWS * (factor - math.log(factor))
-    return loss, factor / unit
+    losses = offsets.add(leads, alpha=factor).logsumexp(1) - offsets[labels]
+    return float(losses.double().sum()) + _PRIOR_ROWS * (factor - math.log(factor)), factor / unit
