@@ -61,7 +61,9 @@ def edit(monkeypatch, function, old, new):
 
 def test_an_edited_entropy_gives_new_scores_and_trains_nothing(again, monkeypatch, spy):
     first, before, said = again()
-    assert said == ["Reused: images 120, sources 1, features 9, transport 8, prediction 8, scores 32, heads 8."]
+    assert said == [
+        "Reused: images 120, near_copies 2, sources 1, features 9, transport 8, prediction 8, scores 32, heads 8."
+    ]
     spy.forbid(pretrain.pretrain)
     with monkeypatch.context() as patch:
         edit(patch, entropy.conditional_entropy, "return (joint", "return 2 * (joint")
@@ -225,7 +227,7 @@ def test_a_model_that_cannot_be_keyed_stores_nothing(ranked, monkeypatch, tmp_pa
     monkeypatch.setattr(Net, "embed", lambda self, images: eval("self.body(images).flatten(1)"))
     assert "features 18" in ranked()[1].partition("Computed")[2]
     assert "never cached, because <lambda> uses eval" in ranked()[1]
-    assert {path.name for path in tmp_path.glob("cache/*/*")} == {"code", "images"}
+    assert {path.name for path in tmp_path.glob("cache/*/*")} == {"code", "images", "near_copies"}
 
 
 def test_finetuning_after_an_edit_keeps_the_earlier_model(tmp_path, write_domains, monkeypatch):
