@@ -28,7 +28,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.checks: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[checks]"
+	$(BIN)/pip install --no-compile -e ".[checks]"
 	@# The tests read only its estimators, which need none of its heavy dependencies.
 	$(BIN)/pip install --no-deps transformer-ranker==0.2.0
 	touch $@ .venv/.runtime
