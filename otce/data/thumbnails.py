@@ -49,10 +49,8 @@ def shrink(samples: Sequence[Sample]) -> Thumbnails:
 
 def thumbnails_of(samples: Sequence[Sample], root: Path, cache: Cache) -> Thumbnails:
     """Of different images, in their order. Those that the cache lacks for the data set at `root` are decoded."""
-    stage, missing = (
-        cache.stage("near_copies", thumbnails_of),
-        {one.fingerprint: row for row, one in enumerate(samples)},
-    )
+    stage = cache.stage("near_copies", thumbnails_of)
+    missing = {one.fingerprint: row for row, one in enumerate(samples)}
     thumbnails = Thumbnails(
         torch.empty(len(samples), 32, 32, dtype=torch.uint8), torch.empty(len(samples), 3, 8, 8, dtype=torch.float16)
     )
