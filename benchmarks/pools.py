@@ -46,17 +46,17 @@ def _some(paths: Iterator[Path], most: int | None) -> list[Path]:
     return sorted(paths, key=lambda path: derive_seed(path.name))[:most]
 
 
-def _folder(folder: Path, classes: int | None = None, images: int | None = None) -> ImageSet:
+def class_folders(folder: Path, classes: int | None = None, images: int | None = None) -> ImageSet:
     chosen = _some((one for one in folder.iterdir() if one.is_dir() and one.name != "BACKGROUND_Google"), classes)
     return _files([Sample(path, one.name) for one in chosen for path in _some(one.iterdir(), images)], folder)
 
 
-def _table(path: Path, images: Path) -> ImageSet:
+def table(path: Path, images: Path) -> ImageSet:
     _, *rows = csv.reader(path.read_text().splitlines())
     return _files([Sample(images / name, label) for name, label, *_ in rows], images)
 
 
-def _mnist(root: Path) -> ImageSet:
+def mnist_digits(root: Path) -> ImageSet:
     mnist = MNIST(root, train=False)
 
     def image(row: int) -> Image.Image:
@@ -77,7 +77,7 @@ def _alphabets(folder: Path) -> ImageSet:
     return _files(samples, folder)
 
 
-def _characters(folder: Path) -> ImageSet:
+def characters(folder: Path) -> ImageSet:
     return _image_set([one._replace(label=one.group or "", group=None) for one in _alphabets(folder).samples], folder)
 
 
@@ -98,7 +98,7 @@ def _crops(images: ImageSet) -> ImageSet:
 
 def _tracks(folder: Path) -> ImageSet:
     """GTSRB's files are named <track>_<frame>."""
-    images = _folder(folder)
+    images = class_folders(folder)
     tracked = [one._replace(group=f"{one.label} {one.path.name.split('_')[0]}") for one in images.samples]
     return replace(images, samples=tracked)
 
@@ -106,20 +106,20 @@ def _tracks(folder: Path) -> ImageSet:
 type Readers = dict[str, Callable[[Path], ImageSet]]
 
 DESIGN: Readers = {
-    "Caltech-101": lambda root: _folder(root / "caltech101/101_ObjectCategories", 40, 60),
-    "miniImageNet": lambda root: _table(root / "miniimagenet/test.csv", root / "miniimagenet/images"),
-    "MNIST": _mnist,
-    "Omniglot": lambda root: _characters(root / "omniglot-py/images_background"),
+    "Caltech-101": lambda root: class_folders(root / "caltech101/101_ObjectCategories", 40, 60),
+    "miniImageNet": lambda root: table(root / "miniimagenet/test.csv", root / "miniimagenet/images"),
+    "MNIST": mnist_digits,
+    "Omniglot": lambda root: characters(root / "omniglot-py/images_background"),
     "Omniglot's alphabets": lambda root: _alphabets(root / "omniglot-py/images_background"),
-    "Caltech-101's crops": lambda root: _crops(_folder(root / "caltech101/101_ObjectCategories", 20, 30)),
+    "Caltech-101's crops": lambda root: _crops(class_folders(root / "caltech101/101_ObjectCategories", 20, 30)),
 }
 TEST: Readers = {
-    "amazon": lambda root: _folder(root / "office31/amazon/images"),
-    "webcam": lambda root: _folder(root / "office31/webcam/images"),
-    "dslr": lambda root: _folder(root / "office31/dslr/images"),
-    "CIFAR-100": lambda root: _folder(root / "cifar100", 50),
-    "NEU": lambda root: _folder(root / "neu"),
-    "ELPV": lambda root: _table(root / "elpv/labels.csv", root / "elpv"),
+    "amazon": lambda root: class_folders(root / "office31/amazon/images"),
+    "webcam": lambda root: class_folders(root / "office31/webcam/images"),
+    "dslr": lambda root: class_folders(root / "office31/dslr/images"),
+    "CIFAR-100": lambda root: class_folders(root / "cifar100", 50),
+    "NEU": lambda root: class_folders(root / "neu"),
+    "ELPV": lambda root: table(root / "elpv/labels.csv", root / "elpv"),
     "GTSRB's tracks": lambda root: _tracks(root / "gtsrb/train"),
     "Other alphabets": lambda root: _alphabets(root / "omniglot-py/images_evaluation"),
 }

@@ -3,9 +3,9 @@
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -23,13 +23,14 @@ from otce.report.near_copies import examples
 from otce.schema.columns import TRANSPORT_COLUMNS
 from otce.schema.evaluate import PREDICTED, EvaluateConfig
 from otce.schema.labelling import ColumnsConfig
-from otce.schema.model import TENSOR_SUFFIXES, Candidate
+from otce.schema.model import TENSOR_SUFFIXES
 from otce.schema.solver import SolverConfig
 from otce.schema.trainer import TrainerConfig
 from otce.store.files import default_cache_dir
 from otce.studies.near_copies import prediction_for
 from otce.studies.plugins import load_metrics
 from otce.studies.ranking.candidates import CandidateFeatures, from_features, from_model
+from otce.studies.ranking.naming import named
 from otce.studies.ranking.near_copies import ranking_notes, with_near_copies
 from otce.studies.ranking.sampling import scored_images
 from otce.studies.ranking.scores import Scores, score_candidate
@@ -63,34 +64,6 @@ def _failures(scores: Sequence[Scores]) -> list[str]:
     return [f"{one.name}: {error}" for one in scores for error in one.errors]
 
 
-def _name(candidate: Candidate) -> str:
-    """One without a name goes by the path or name that the user wrote, or else by its kind."""
-    if candidate.name is not None:
-        return str(candidate.name)
-    given = next(part for part in (candidate.weights, candidate.model, candidate.features) if part is not None)
-    if isinstance(given, str | PathLike):
-        return fspath(given)
-    return "features" if candidate.model is None else type(given).__name__
-
-
-def _named(sources: Any) -> dict[str, Candidate]:
-    if isinstance(sources, Mapping) and "labels" not in sources:
-        candidates = [replace(Candidate.of(given), name=str(name)) for name, given in sources.items()]
-    elif isinstance(sources, Iterable) and not isinstance(sources, str | Mapping | torch.nn.Module):
-        candidates = list(map(Candidate.of, sources))
-    else:
-        candidates = [Candidate.of(sources)]
-    named: dict[str, Candidate] = {}
-    counts: Counter[str] = Counter()
-    for one in candidates:
-        name = _name(one)
-        counts[name] += 1
-        named[name if counts[name] == 1 else f"{name} ({counts[name]})"] = one
-    if not named:
-        raise InputError("sources lists no candidate")
-    return named
-
-
 def _holds_features(target: Any) -> bool:
     if isinstance(target, str | PathLike):
         return fspath(target).lower().endswith(TENSOR_SUFFIXES)
@@ -109,7 +82,7 @@ class Ranking(Workflow[EvaluateConfig]):
 
     def __init__(self, target: Any, sources: Any, config: EvaluateConfig) -> None:
         super().__init__(config)
-        self.candidates, self.metrics = _named(sources), load_metrics(config.metrics)
+        self.candidates, self.metrics = named(sources), load_metrics(config.metrics)
         self.listed: ImageSet | None = None
         self.target: ImageSet | None = None
         self.copies: NearCopies | None = None
