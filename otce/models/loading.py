@@ -16,6 +16,7 @@ from otce.models.builders.network import RANDOM, Network
 from otce.models.builders.repositories import CONFIG
 from otce.models.checkpoints import Checkpoint, Weights, fit_outputs
 from otce.models.extractor import Readout, as_model, find_readout, layer_in_words
+from otce.models.licences import licence_of
 from otce.models.model import CARD, FEATURES, FINGERPRINTS, SOURCE_FORMAT, WEIGHTS, Model, Origin
 from otce.models.networks import is_built_in, names_own_code, network_with, new_network, saved_network
 from otce.models.preprocessing import Preprocessing
@@ -85,9 +86,11 @@ def _rebuilt(architecture: str, card: dict[str, Any], preprocessing: Preprocessi
     with seeded(0):
         network = saved_network(architecture, preprocessing.size, card.get("arguments", {}), readout.classes)
         model = as_model(replace(network, preprocessing=preprocessing), readout)
-    model.classes = card["classes"]
-    if model.classes and not model.joint:
-        model.head = nn.utils.skip_init(nn.Linear, model.width, len(model.classes))
+    model.classes, model.quantity = card["classes"], card.get("quantity")
+    # A source of format 1 may not name its licence.
+    model.licence = card.get("licence") or licence_of(card["architecture"])
+    if model.outputs and not model.joint:
+        model.head = nn.utils.skip_init(nn.Linear, model.width, len(model.outputs))
     return model
 
 
@@ -141,6 +144,7 @@ def _built(candidate: Candidate, pretrained: bool) -> Model:
     whose = f"assumed to be {network.preprocessing_of}" if network.is_assumed else network.preprocessing_of
     origin = Origin(network.weights, layer_in_words(network, readout), _in_words(whose, steps))
     model = as_model(network, readout)
+    model.licence = network.licence
     model.origin, model.notes = origin, _notes(network, readout, weights, pretrained, model.width)
     return model
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from otce.data.readers.images import read_image
 from otce.errors import InputError
+from otce.models.licences import UNKNOWN
 from otce.models.preprocessing import Preprocessing
 from otce.models.weights import serialised, weights_digest
 from otce.store.code import Code, code_of
@@ -38,11 +39,13 @@ class Origin(NamedTuple):
 
 
 class Model(nn.Module):
-    """Maps preprocessed images (n, 3, size, size) to logits (n, classes).
+    """Maps preprocessed images (n, 3, size, size) to logits (n, classes), or if it regresses, to values (n, 1).
 
     Attributes:
         backbone: Maps the same images to features (n, width).
-        head: Maps features to logits. Without `classes` it passes them on.
+        head: Maps features to logits or values. Without `classes` or a `quantity` it passes them on.
+        quantity: The name of what it regresses. It then has no classes, and one output in that quantity's own units.
+        licence: That of the published weights which it started from.
         joint: In place of a head, for a published classifier that is no linear layer on the features, as a distilled
             model's is. It maps images to their features and their logits, side by side.
         preprocessing: Maps a PIL image to an input (3, size, size).
@@ -58,6 +61,8 @@ class Model(nn.Module):
         self.head: nn.Module = nn.Identity()
         self.joint: nn.Module | None = None
         self.classes: list[str] = []
+        self.quantity: str | None = None
+        self.licence = UNKNOWN
         self.features, self.labels = torch.empty(0, width), torch.empty(0, dtype=torch.int64)
         self.seen: set[str] = set()
         self.provenance: dict[str, Any] = {}
@@ -65,11 +70,28 @@ class Model(nn.Module):
         self.origin = Origin()
         self.notes: list[str] = []
 
+    @property
+    def regresses(self) -> bool:
+        """Whether it predicts a number, and no class."""
+        return self.quantity is not None
+
+    @property
+    def outputs(self) -> list[str]:
+        """The name of each output: the classes, or the one quantity."""
+        return self.classes if self.quantity is None else [self.quantity]
+
     def for_classes(self, classes: list[str]) -> Model:
         """A copy of the backbone, with a random linear head for these classes."""
+        return self._with_new_head(classes, None)
+
+    def for_regression(self, quantity: str = "value") -> Model:
+        """A copy of the backbone, with a random linear head that has one output."""
+        return self._with_new_head([], quantity)
+
+    def _with_new_head(self, classes: list[str], quantity: str | None) -> Model:
         model = Model(self.architecture, copy.deepcopy(self.backbone), self.preprocessing, self.width)
-        model.head, model.classes = nn.Linear(self.width, len(classes)), classes
-        model.blueprint = self.blueprint
+        model.classes, model.quantity, model.blueprint, model.licence = classes, quantity, self.blueprint, self.licence
+        model.head = nn.Linear(self.width, len(model.outputs))
         return model
 
     def with_logits(self) -> Model:
@@ -88,7 +110,7 @@ class Model(nn.Module):
         return code_of(self.backbone, name="the model", keyed_apart=weights)
 
     def forward(self, images: Tensor) -> Tensor:
-        """The logits."""
+        """The logits, or the values."""
         return self.head(self.backbone(images)) if self.joint is None else self.joint(images)[:, self.width :]
 
     @torch.no_grad()
@@ -112,6 +134,8 @@ class Model(nn.Module):
         card: dict[str, Any] = {
             "architecture": self.architecture,
             "classes": self.classes,
+            "quantity": self.quantity,
+            "licence": self.licence,
             "preprocessing": asdict(self.preprocessing),
         }
         card |= self.blueprint | {"is_joint": self.joint is not None}

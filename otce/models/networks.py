@@ -19,6 +19,7 @@ from otce.models.builders.small import SMALL_NETS, small_network
 from otce.models.checkpoints import Checkpoint, Weights, fit_outputs
 from otce.models.classifiers import find_classifier
 from otce.models.extractor import probing
+from otce.models.licences import NO_LICENCE, UNKNOWN, licence_of
 
 
 def is_built_in(name: str) -> bool:
@@ -32,14 +33,10 @@ def new_network(given: str | nn.Module, size: int | None, pretrained: bool) -> N
         return given_network(given, size)
     name = _by_library(given)
     if is_built_in(name):
-        return _built_in(name, size, pretrained)
+        return replace(_built_in(name, size, pretrained), licence=licence_of(name) if pretrained else NO_LICENCE)
     if repository := Repository.named(name):
-        settings = repository.config()
-        if "architecture" not in settings:
-            return transformers_network(repository, settings, size, pretrained)
-        network = timm_network(repository.timm_name, size, pretrained)
-        weights = repository.title if pretrained else network.weights
-        return replace(network, weights=weights, preprocessing_of=f"{repository.title}'s")
+        network = _of_repository(repository, size, pretrained)
+        return replace(network, licence=licence_of(name) if pretrained else NO_LICENCE)
     if names_a_function(name):
         return made_network(name, size, pretrained)
     close = " or ".join(difflib.get_close_matches(name.split(".")[0], [*SMALL_NETS, *timm.list_models()]))
@@ -61,7 +58,7 @@ def network_with(checkpoint: Checkpoint, given: str | nn.Module, size: int | Non
         if absent := [name for name in layers if f"{name}.weight" not in weights.tensors]:
             network.classes = []
         weights.fill(network.module, absent)
-    return replace(network, weights=str(weights), is_assumed=not network.is_backbone), weights
+    return replace(network, weights=str(weights), is_assumed=not network.is_backbone, licence=UNKNOWN), weights
 
 
 def saved_network(architecture: str, size: int, arguments: dict[str, Any], classes: int) -> Network:
@@ -91,6 +88,17 @@ def _built_in(name: str, size: int | None, pretrained: bool) -> Network:
     if name in SMALL_NETS:
         return small_network(name, size, pretrained)
     return (torchvision_network if name.startswith(TORCHVISION) else timm_network)(name, size, pretrained)
+
+
+def _of_repository(repository: Repository, size: int | None, pretrained: bool) -> Network:
+    settings = repository.config()
+    if pretrained:
+        repository.fetch_model_card()
+    if "architecture" not in settings:
+        return transformers_network(repository, settings, size, pretrained)
+    network = timm_network(repository.timm_name, size, pretrained)
+    weights = repository.title if pretrained else network.weights
+    return replace(network, weights=weights, preprocessing_of=f"{repository.title}'s")
 
 
 def _by_library(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
+from otce.models.licences import UNKNOWN
 from otce.models.preprocessing import Preprocessing
 
 RANDOM = "random"
@@ -25,6 +26,7 @@ class Network:
         classes: The names of its classifier's classes, if they are known. Empty if that classifier has no weights.
         is_backbone: It gives features (images, width) as it is.
         output: What it gives, in words.
+        licence: That of its weights.
     """
 
     module: nn.Module
@@ -37,6 +39,7 @@ class Network:
     classes: list[str] | None = None
     is_backbone: bool = False
     output: str = "its output"
+    licence: str = UNKNOWN
 
 
 def crop_share(crop: int, resized: int) -> float:

@@ -16,13 +16,15 @@ from otce.models.builders.from_timm import card_title, timm_preprocessing
 from otce.models.builders.from_transformers import given_transformers_network, is_transformers
 from otce.models.builders.network import IMAGENET, RANDOM, Network
 from otce.models.classifiers import is_timm
+from otce.models.licences import UNKNOWN, licence_of
 
 
 def given_network(given: nn.Module, size: int | None) -> Network:
     """Of a copy, with the preprocessing of the timm network that it is or holds, or else ImageNet's."""
     module: Any = _unwrapped(copy.deepcopy(given))
     if is_transformers(module):
-        return replace(given_transformers_network(module, size), weights="as given")
+        licence = licence_of(module.name_or_path) if module.name_or_path else UNKNOWN
+        return replace(given_transformers_network(module, size), weights="as given", licence=licence)
     architecture = type(module).__name__
     inner = [one for one in module.modules() if hasattr(one, "pretrained_cfg")]
     if len({timm_preprocessing(one, size) for one in inner}) != 1:
@@ -32,6 +34,7 @@ def given_network(given: nn.Module, size: int | None) -> Network:
     for one in inner:
         _resize(one, preprocessing.size)
     network = Network(module, architecture, preprocessing, "as given", whose, is_assumed=inner[0] is not module)
+    network.licence = " and ".join(sorted({one.pretrained_cfg.get("license") or UNKNOWN for one in inner}))
     if is_timm(module) and (arguments := _timm_arguments(module)) is not None:
         network.architecture, network.arguments = module.pretrained_cfg["architecture"], arguments
     return network

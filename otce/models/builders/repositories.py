@@ -1,6 +1,7 @@
 """A model's folder or its repository on the Hugging Face hub, which timm or transformers has written."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from otce.errors import InputError
 from otce.store.files import read_json, user_path
 
-CONFIG = "config.json"
+CONFIG, MODEL_CARD = "config.json", "README.md"
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
 
 
@@ -50,12 +51,22 @@ class Repository:
         name, _, revision = (self.place, "", "") if self.is_local else self.place.partition("@")
         return name, revision or None
 
+    def file(self, file: str, download: bool = True) -> Path:
+        """Where one of its files lies on this machine."""
+        name, revision = self.name_and_revision
+        if self.is_local:
+            return Path(name, file)
+        return Path(hf_hub_download(name, file, revision=revision, local_files_only=not download))
+
+    def fetch_model_card(self) -> None:
+        """It names the licence. A repository need not have one, and the hub's client raises many kinds."""
+        with suppress(Exception):
+            self.file(MODEL_CARD)
+
     def config(self) -> dict[str, Any]:
         """What its config.json holds."""
-        name, revision = self.name_and_revision
         try:
-            path = Path(name, CONFIG) if self.is_local else Path(hf_hub_download(name, CONFIG, revision=revision))
-            return dict(read_json(path))
+            return dict(read_json(self.file(CONFIG)))
         except Exception as error:  # The hub's client raises many kinds.
             kind = "no model's folder" if self.is_local else "neither a folder here nor a model that the hub gives"
             raise InputError(f"{self.place} is {kind}: {' '.join(str(error).split())[:300]}") from error
