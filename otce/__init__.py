@@ -16,6 +16,7 @@ lazy from otce.metrics.loss import OTCELoss
 lazy from otce.metrics.pixels import pixel_differences
 lazy from otce.metrics.plugin import MetricInputs, source_free
 lazy from otce.metrics.prediction.accuracy import predicted_accuracy
+lazy from otce.metrics.prediction.r2 import predicted_r2
 lazy from otce.models.loading import load_source
 lazy from otce.schema.model import Candidate
 lazy from otce.studies.ranking.study import rank
@@ -42,6 +43,7 @@ __all__ = [
     "nce",
     "pixel_differences",
     "predicted_accuracy",
+    "predicted_r2",
     "rank",
     "regularised_h_score",
     "sfda",

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     """One labelled image."""
 
     path: Path  # of its file, or <split>/<index> for an item of a torch Dataset
-    label: str
+    label: str  # its class, or the stratum of its `value`
     fingerprint: str = ""  # a digest of its pixels, by which copies count as one
     split: str = TRAIN  # as the data give it
     group: str | None = None  # such as a patient or a video
@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     # An image of more than 8 bits has another fingerprint in a set with another range, and is then known by these.
     levels: str = ""  # a digest of its stored levels
     unscaled: str = ""  # its fingerprint over all 16 bits
+    value: float | None = None  # of a regression target
 
     def is_among(self, fingerprints: set[str]) -> bool:
         """Whether it is one of these images, in whatever set they were read."""
@@ -46,8 +47,11 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ImageSet(Dataset[tuple[Any, int]]):
+class ImageSet(Dataset[tuple[Any, float]]):
     """A torch Dataset of (image, class number) that knows each image's fingerprint, given split and group.
+
+    A regression target has `values`, which its items hold in place of the class number. Its classes are then strata of
+    the values, by which it is sampled and split like any other set.
 
     No method changes it: each returns another set, which shares the images that are already decoded.
     """
@@ -63,9 +67,9 @@ class ImageSet(Dataset[tuple[Any, int]]):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, row: int) -> tuple[Any, int]:
-        image = self.samples[row].open()
-        return self.transform(image) if self.transform else image, int(self.labels[row])
+    def __getitem__(self, row: int) -> tuple[Any, float]:
+        image, value = self.samples[row].open(), self.samples[row].value
+        return self.transform(image) if self.transform else image, int(self.labels[row]) if value is None else value
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process decodes for itself."""
@@ -76,6 +80,13 @@ class ImageSet(Dataset[tuple[Any, int]]):
         """Each image's place in `classes`, (n,)."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         return torch.from_numpy(np.array([numbers[sample.label] for sample in self.samples], np.int64))
+
+    @cached_property
+    def values(self) -> Tensor | None:
+        """Each image's value, (n,) in float64, for a regression target. None for classes, and for an empty set."""
+        if not self.samples or self.samples[0].value is None:
+            return None
+        return torch.tensor([sample.value for sample in self.samples], dtype=torch.float64)
 
     @cached_property
     def groups(self) -> Tensor | None:
@@ -92,9 +103,10 @@ class ImageSet(Dataset[tuple[Any, int]]):
 
     @cached_property
     def key(self) -> str:
-        """A digest of the pixels, their order, and how they fall into classes and groups."""
+        """A digest of the pixels, their order, any values, and how they fall into classes and groups."""
         groups = None if self.groups is None else self.groups.tolist()
-        return digest([sample.fingerprint for sample in self.samples], self.labels.tolist(), groups, self.level_range)
+        labels = self.labels.tolist() if self.values is None else [self.labels.tolist(), self.values.tolist()]
+        return digest([sample.fingerprint for sample in self.samples], labels, groups, self.level_range)
 
     @cached_property
     def class_rows(self) -> dict[str, list[int]]:

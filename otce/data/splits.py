@@ -1,7 +1,7 @@
 """The one rule by which images are split for training, validation and the test.
 
-A split that the data give is kept, and what it lacks is drawn within each class. No copy of an image and no group
-crosses it, and no image that trained a source is held out.
+A split that the data give is kept, and what it lacks is drawn within each class, or each stratum of a regression
+target. No copy of an image and no group crosses it, and no image that trained a source is held out.
 """
 
 import math
@@ -47,7 +47,14 @@ class Split:
         return split
 
     def testable(self) -> Split:
-        """Without the classes that lack a training or a test image."""
+        """Without the classes that lack a training or a test image. A regression target keeps all its images."""
+        if (values := self.train.values) is not None:
+            if len(values.unique()) < 2 or len({one.value for one in self.test.samples}) < 2:
+                needs = f"{self.name} needs two different values among its training images, and among its test images"
+                raise InputError(
+                    " ".join([f"{needs}, of which it has {len(values)} and {len(self.test)}.", *self.notes])
+                )
+            return self
         classes = [name for name in self.classes if self.train.class_rows[name] and self.test.class_rows[name]]
         if len(classes) < 2:
             needs = f"domain {self.name} needs at least two classes with two different images each"

@@ -15,6 +15,15 @@ from otce.transport.precision import exact_products, result_dtype, working_devic
 
 _MOST_CLASS_PAIRS = 2**27
 
+type _Reader[Rows] = Callable[[tuple[str, str], Any, Any], Rows]
+
+
+class Measured(NamedTuple):
+    """The rows of a regression target."""
+
+    points: Tensor  # (n, d)
+    values: Tensor  # (n, outputs), in float64
+
 
 def label_array(name: str, labels: Any) -> NDArray[Any]:
     """Labels (n,) or (n, 1) as a vector (n,) of whole numbers or of strings. Errors call the argument `name`."""
@@ -54,7 +63,7 @@ def encode_labels(name: str, labels: Any, device: torch.device) -> tuple[Tensor,
     return torch.from_numpy(classes.searchsorted(array)).to(device), len(classes)
 
 
-def encode_groups(groups: Any, cloud: Cloud) -> Tensor | None:
+def encode_groups(groups: Any, cloud: Cloud | Measured) -> Tensor | None:
     """A caller's `groups`, such as patients, as indices (n,) from zero for the rows of `cloud`. None stays None."""
     if groups is None:
         return None
@@ -94,6 +103,16 @@ def labelled_rows(names: tuple[str, str], rows: Any, labels: Any) -> Cloud:
     return Cloud(points, groups, count)
 
 
+def measured_rows(names: tuple[str, str], rows: Any, values: Any) -> Measured:
+    """Checked features (n, d) and values (n,) or (n, outputs). Errors use the arguments' `names`."""
+    points, numbers = feature_rows(names[0], rows), as_finite_tensor(names[1], values)
+    if numbers.ndim not in (1, 2) or len(numbers) != len(points) or not numbers.numel():
+        raise InputError(
+            f"{names[0]} has {len(points)} rows but {names[1]} has shape {tuple(numbers.shape)}: lengths must match"
+        )
+    return Measured(points, numbers.detach().to(points.device).double().reshape(len(points), -1))
+
+
 def require_class_pairs(source_classes: int, target_classes: int) -> None:
     """Raise `InputError` if a matrix (source classes, target classes) would be too large."""
     if source_classes * target_classes > _MOST_CLASS_PAIRS:
@@ -104,26 +123,36 @@ def require_class_pairs(source_classes: int, target_classes: int) -> None:
 
 def labelled_side(names: tuple[str, str], rows: Any, labels: Any) -> Cloud | list[Cloud]:
     """`labelled_rows`, or a list of them where `rows` lists several problems."""
+    return _each_problem(labelled_rows, names, rows, labels)
+
+
+def _each_problem[Rows](read: _Reader[Rows], names: tuple[str, str], rows: Any, labels: Any) -> Rows | list[Rows]:
     if not is_problem_list(rows):
-        return labelled_rows(names, rows, labels)
+        return read(names, rows, labels)
     if not isinstance(labels, list | tuple) or len(labels) != len(rows):
         raise InputError(
             f"{names[0]} lists {len(rows)} problems, so {names[1]} must be a list of {len(rows)} label arrays"
         )
     return [
-        labelled_rows((f"{names[0]}[{i}]", f"{names[1]}[{i}]"), *pair)
-        for i, pair in enumerate(zip(rows, labels, strict=True))
+        read((f"{names[0]}[{i}]", f"{names[1]}[{i}]"), *pair) for i, pair in enumerate(zip(rows, labels, strict=True))
     ]
 
 
 def score_each(score: Callable[[Cloud], Tensor], rows: Any, yt: Any, name: str = "zt") -> Tensor:
     """`score` of one target's features and labels, or (problems,) for lists of them, in the features' type."""
+    return _scored(score, labelled_side((name, "yt"), rows, yt))
 
-    def scored(cloud: Cloud) -> Tensor:
+
+def score_each_measured(score: Callable[[Measured], Tensor], zt: Any, yt: Any) -> Tensor:
+    """`score_each` for regression targets."""
+    return _scored(score, _each_problem(measured_rows, ("zt", "yt"), zt, yt))
+
+
+def _scored[Rows: (Cloud, Measured)](score: Callable[[Rows], Tensor], side: Rows | list[Rows]) -> Tensor:
+    def scored(cloud: Rows) -> Tensor:
         with exact_products(cloud.points.device):
             return score(cloud).to(cloud.points.dtype)
 
-    side = labelled_side((name, "yt"), rows, yt)
     return torch.stack([scored(cloud) for cloud in side]) if isinstance(side, list) else scored(side)
 
 

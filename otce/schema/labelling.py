@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from otce.errors import InputError
 from otce.schema.checks import require, require_choice
 
 CLASSES, REGRESSION = "classes", "regression"
@@ -39,21 +38,19 @@ class Labelling:
     """The settings `target_type`, `no_label` and `columns`, as the readers take them."""
 
     target_type: str | None = None
-    """classes makes each label a class, where labels look like numbers to regress or like lists of tags."""
+    """classes or regression, where the labels themselves would be read as the other."""
     no_label: Any = None
     """The label, or a list of labels, that marks an image as unlabelled."""
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     strict: bool = True
     """Whether the data must have every column that is named."""
+    may_regress: bool = False
+    """Whether the caller can use a regression target, which is otherwise refused."""
 
     def check(self) -> None:
         """Raises for a setting that cannot be used."""
         if self.target_type is not None:
             require_choice("target_type", self.target_type, (CLASSES, REGRESSION))
-        if self.target_type == REGRESSION:
-            raise InputError(
-                "target_type=regression is not supported yet: bin the values, and give the bins as classes"
-            )
         for name, value in (("no_label", self.no_label), ("columns.label", self.columns.label)):
             usable = all(isinstance(one, str | int | float) for one in _as_list(value))
             require(usable, name, "a text or a number, or a list of them", value)
@@ -73,6 +70,17 @@ class Labelling:
     def lenient(self) -> Labelling:
         """For one of a job's several data sets, which need not all have the same columns."""
         return replace(self, strict=False)
+
+    @property
+    def or_regression(self) -> Labelling:
+        """For the target of a job that can regress."""
+        return replace(self, may_regress=True)
+
+    @property
+    def of_source(self) -> Labelling:
+        """For a source's data, which have classes whatever the target has."""
+        kind = None if self.target_type == REGRESSION else self.target_type
+        return replace(self.lenient, target_type=kind, may_regress=False)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -76,7 +76,7 @@ class CommandConfig:
     debug: str | None = None
     """fast runs every stage on a few batches, and caches nothing."""
     target_type: str | None = None
-    """classes makes each label a class, where labels look like numbers to regress or like lists of tags."""
+    """regression reads whole numbers or grades as values. classes reads measurements or lists of tags as classes."""
     no_label: Any = None
     """The label, or a list of labels, that marks an image as unlabelled, such as -1. [] makes every label a class."""
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)

@@ -15,6 +15,7 @@ from otce.metrics.plugin import MetricInputs
 from otce.metrics.prediction.accuracy import predict
 from otce.metrics.prediction.interval import Prediction
 from otce.metrics.prediction.probe import run_probe
+from otce.metrics.prediction.r2 import predict_r2
 from otce.metrics.prediction.retrained import predict_retrained
 from otce.metrics.prediction.rows import NothingHeldOutError
 from otce.schema.columns import TRANSPORT_COLUMNS
@@ -37,6 +38,7 @@ class LabelledFeatures(NamedTuple):
     key: str  # a digest of the features, labels and groups
     groups: Tensor | None = None  # (n,), from zero
     classes: Sequence[str] = ()
+    values: Tensor | None = None  # (n,), of a regression target, whose labels are then strata. `key` covers them
 
 
 class Pair(NamedTuple):
@@ -63,6 +65,8 @@ type _Predictor = Callable[[Cloud, Pair, bool], Prediction]
 
 
 def _of_tuned_head(cloud: Cloud, pair: Pair, balanced: bool) -> Prediction:
+    if pair.target.values is not None:
+        return predict_r2(cloud.points, pair.target.values, pair.target.groups, pair.unseen)
     return predict(cloud, pair.target.groups, balanced, pair.unseen)
 
 
@@ -114,7 +118,7 @@ class PairScorer:
         ]
 
     def predictions(self, balanced: bool) -> list[tuple[Prediction | str, float]]:
-        """Each target's predicted accuracy with the tuned head, or why it has none, with the seconds."""
+        """Each target's predicted accuracy or R² with the tuned head, or why it has none, with the seconds."""
         return self._predictions(_of_tuned_head, balanced)
 
     def retrained_predictions(self) -> list[tuple[Prediction | str, float]]:

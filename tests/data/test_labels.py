@@ -95,9 +95,7 @@ def test_a_datasets_labels_follow_the_same_rules(cache):
     with pytest.raises(InputError, match="no_label=-1"):
         read(marked, cache)
     assert by_photo(read(marked, cache, no_label=-1)) == {i: str(i % 3 - 1) for i in range(12) if i % 3}
-    with pytest.raises(InputError, match="target_type=classes"):
-        read(grades, cache)
-    assert by_photo(read(grades, cache, "classes")) == expected(lambda i: ("0.5", "1")[i % 2])
+    assert by_photo(read(grades, cache)) == expected(lambda i: ("0.5", "1")[i % 2])
 
 
 @pytest.mark.parametrize("key", ["group", "patient_ids"])
@@ -116,7 +114,7 @@ def test_a_features_files_labels_follow_the_same_rules(tmp_path):
     arrays = read_features("features", given, Labelling(no_label=-1)).arrays
     assert arrays["features"][:, 0].tolist() == [i for i in range(12) if i % 3]
     with pytest.raises(InputError, match="regression target"):
-        otce.rank(None, given | {"labels": np.arange(12) / 7}, cache_dir=tmp_path)
+        read_features("features", given | {"labels": np.arange(12) / 7}, Labelling())
     np.save(tmp_path / "a.npy", given["features"])
     with pytest.raises(InputError, match="one array and no labels"):
         otce.rank(None, [tmp_path / "a.npy"], cache_dir=tmp_path)
@@ -138,5 +136,5 @@ def test_every_command_takes_the_settings(command, job):
 
     found = labelling("no_label=[-1,#N/A]", "columns.label=Catégorie (1)", "columns.group=none")
     assert (found.marks, found.named_columns) == (["-1", "#N/A"], {"label": ["Catégorie (1)"], "group": ["none"]})
-    with pytest.raises(InputError, match="target_type=regression is not supported yet"):
-        labelling("no_label=[]", "target_type=regression")
+    with pytest.raises(InputError, match="target_type"):
+        labelling("no_label=[]", "target_type=ranks")

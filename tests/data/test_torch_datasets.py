@@ -95,10 +95,10 @@ def test_a_data_modules_split_is_kept(root):
     [
         (lambda root: ImageFolder(root, transforms.RandomHorizontalFlip()), "differ each time they are read"),
         (lambda _: TensorDataset(torch.randn(4, 3, 8, 8), torch.arange(4)), "not normalised"),
-        (lambda _: TensorDataset(torch.rand(4, 3, 8, 8), torch.rand(4)), "one integer or string"),
-        (lambda _: TensorDataset(torch.rand(4, 3, 8, 8), torch.ones(4, 2).long()), "one integer or string"),
+        (lambda _: TensorDataset(torch.rand(4, 3, 8, 8), torch.rand(4)), "regression target"),
+        (lambda _: TensorDataset(torch.rand(4, 3, 8, 8), torch.ones(4, 2).long()), "one number or string"),
         (lambda _: TensorDataset(torch.rand(4, 784), torch.arange(4)), r"its shape is \(784,\)"),
-        (lambda _: TensorDataset(torch.rand(4, 8, 8)), "item 0 is no image with one class"),
+        (lambda _: TensorDataset(torch.rand(4, 8, 8)), "item 0 is no image with one label"),
         (lambda _: TensorDataset(torch.rand(4, 8, 8), torch.zeros(4).long()), "at least two classes"),
         (lambda _: ChainDataset([]), "a Dataset with a length"),
         (lambda _: {"root": "data"}, "needs a _target_"),

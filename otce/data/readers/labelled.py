@@ -50,6 +50,10 @@ def read_images(
         _require_no_columns(setting, labelling)
         images = read_torch_data(setting, data, labelling, limit)
         _require_few_classes(images, setting)
+    if images.values is not None and len({one.value for one in images.samples if one.split == TRAIN}) < 2:
+        raise InputError(
+            " ".join([f"{setting} needs training images of two different values at least.", *images.notes])
+        )
     if (classes := len({sample.label for sample in images.samples if sample.split == TRAIN})) < 2:
         needs = f"{setting} needs training images of at least two classes, and has {classes}{hint}."
         raise InputError(" ".join([needs, *images.notes]))

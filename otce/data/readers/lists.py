@@ -13,12 +13,12 @@ from otce.data.dataset import ImageSet, Sample
 from otce.data.readers.columns import find_path_column, find_roles, known_keys, labels_of
 from otce.data.readers.folders import ClassFiles
 from otce.data.readers.images import IMAGE_SUFFIXES
-from otce.data.readers.labels import TAGS_REFUSED, read_labels
+from otce.data.readers.labels import TAGS_REFUSED, read_labels, with_meanings
 from otce.data.readers.locating import Locator, Row, as_relative
 from otce.data.readers.names import SPLIT_NAMES, TRAIN, plain, spelling_key
 from otce.data.readers.tables import NAMES_IMAGE, column_key, read_table
 from otce.errors import InputError, listing
-from otce.schema.labelling import NO_COLUMN, Labelling
+from otce.schema.labelling import NO_COLUMN, REGRESSION, Labelling
 
 _MISFIT = "needs an image's name and then its one label"
 
@@ -29,7 +29,7 @@ class Line(NamedTuple):
     table: int
     number: int
     name: str
-    label: str
+    label: str | float  # a class, or a regression target's value
     split: str | None  # None where nothing gives one
     group: str | None
 
@@ -56,7 +56,7 @@ def read_list(path: Path, images: Path, labelling: Labelling | None = None) -> C
     lines, faults, _ = parse_lists({path: None}, labelling or Labelling(), [Locator(path)])
     _require_sound([path], faults + [_clash(path, *pair) for pair in _clashes(lines, [line.name for line in lines])])
     classes: ClassFiles = {}
-    for name, label in {line.name: line.label for line in lines}.items():
+    for name, label in {line.name: str(line.label) for line in lines}.items():
         classes.setdefault(label, []).append(images / name)
     return classes
 
@@ -72,7 +72,7 @@ def listed_images(tables: dict[Path, str | None], labelling: Labelling) -> tuple
     for place, (path, locator) in enumerate(zip(paths, locators, strict=True)):
         if not (own := [line for line in lines if line.table == place]):
             continue
-        root, matches = locator.locate([Row(line.name, line.label, line.split) for line in own])
+        root, matches = locator.locate([Row(line.name, str(line.label), line.split) for line in own])
         _require_found(path, own, matches)
         roots.append(root)
         for line, files in zip(own, matches, strict=True):
@@ -87,9 +87,9 @@ def listed_images(tables: dict[Path, str | None], labelling: Labelling) -> tuple
         _require_sound(paths, faults)
     with naming(*paths):
         _require_whole_groups(list(located))
-    samples = [Sample(file, line.label, split=line.split or TRAIN, group=line.group) for line, file in located.items()]
+    samples = [Sample(file, "", split=line.split or TRAIN, group=line.group) for line, file in located.items()]
     root = roots[0] if len(set(roots)) == 1 else _common_folder(paths)
-    return ImageSet(samples, list(dict.fromkeys(one.label for one in samples)), root, tuple(notes)), faults
+    return with_meanings(ImageSet(samples, [], root, tuple(notes)), [line.label for line in located]), faults
 
 
 def named_files(path: Path, labelling: Labelling) -> set[Path]:
@@ -114,9 +114,11 @@ def parse_lists(tables: dict[Path, str | None], labelling: Labelling, locators: 
         if cells.empty:
             raise InputError(f"it lists no image{listing(faults)}")
         roles = find_roles(cells, labelling, lambda name: any(one.is_image(name) for one in locators))
+        if labelling.target_type == REGRESSION and len(roles.label) > 1:
+            raise InputError(f"a regression target is one column: set columns.label to one of {', '.join(roles.label)}")
         labels = labels_of(cells, roles.label)
         classes, notes = read_labels(labels.tolist(), labelling, from_table=True)
-        if not any(classes.values()):
+        if all(meaning is None for meaning in classes.values()):
             raise InputError(f"no row has a label in {', '.join(roles.label)}, from line {cells.index[0][1]} on")
     absent = [""] * len(cells)
     groups = {group: spelling_key(group) for group in cells[roles.group].unique()} if roles.group else {}
@@ -178,7 +180,7 @@ def _clashes(lines: Sequence[Line], files: Sequence[object]) -> Iterator[tuple[L
 
 def _clash(path: Path, line: Line, other: Line) -> str:
     was, now = next(pair for pair in zip(other[3:], line[3:], strict=True) if pair[0] != pair[1])
-    why = f", and {TAGS_REFUSED}" * (line.label != other.label)
+    why = f", and {TAGS_REFUSED}" * (line.label != other.label and isinstance(line.label, str))
     return f"{path}, line {line.number}: {line.name} is listed under both {was} and {now}{why}"
 
 

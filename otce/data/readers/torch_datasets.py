@@ -35,10 +35,11 @@ from otce.data.readers.depth import FULL_RANGE, LevelRange, as_bytes, deep_level
 from otce.data.readers.images import as_viewed, fingerprint
 from otce.data.readers.labels import TAGS_REFUSED, with_classes
 from otce.data.readers.names import SPLIT_NAMES, TEST, TRAIN, VALIDATION, plain
+from otce.data.readers.values import as_text
 from otce.errors import InputError
 from otce.progress import progress
 from otce.schema.components import as_component, is_component
-from otce.schema.labelling import CLASSES, Labelling
+from otce.schema.labelling import Labelling
 from otce.seeding import seeded
 
 _READ_TWICE = 64
@@ -56,7 +57,9 @@ def read_torch_data(setting: str, data: Any, labelling: Labelling, limit: int | 
             parts = _datasets(data)
         items = [one for split, dataset in parts.items() for one in _items(setting, dataset, split, labelling, limit)]
         inspections = {sample.path: found for sample, found in items}
-        images = with_classes(ImageSet([sample for sample, _ in items], []), labelling)
+        # Fractions are grades or measurements by a table's rules.
+        has_fractions = any(sample.value is not None for sample, _ in items)
+        images = with_classes(ImageSet([sample for sample, _ in items], []), labelling, from_table=has_fractions)
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
     images = with_inspections(images, [inspections[sample.path] for sample in images.samples])
@@ -170,10 +173,11 @@ def _items(
         for row in rows:
             try:
                 image, label, *_ = dataset[row]
-                name, found = _label_name(label, names, labelling), _inspection(image)
+                (name, fraction), found = _label(label, names, labelling), _inspection(image)
             except Exception as error:  # This runs the user's code.
-                raise InputError(f"item {row} is no image with one class: {error}") from error
-            items.append((Sample(Path(split, str(row)), name, split=split, reader=partial(_read, dataset, row)), found))
+                raise InputError(f"item {row} is no image with one label: {error}") from error
+            reader = partial(_read, dataset, row)
+            items.append((Sample(Path(split, str(row)), name, split=split, reader=reader, value=fraction), found))
             bar.update()
     if any(fingerprint(sample.open()) != found.fingerprint for sample, found in items[:_READ_TWICE]):
         raise InputError(
@@ -189,26 +193,22 @@ def _read(dataset: Any, row: int, level_range: LevelRange | None = FULL_RANGE) -
     return _as_image(image, level_range)
 
 
-def _label_name(label: Any, names: list[str], labelling: Labelling) -> str:
+def _label(label: Any, names: list[str], labelling: Labelling) -> tuple[str, float | None]:
+    """As a text, and as a number too if it is a fraction."""
     if isinstance(label, str):
-        return label
+        return label, None
     try:
         value = label.item() if hasattr(label, "item") else label
-        is_fraction = isinstance(value, float) and not value.is_integer()
-        if is_fraction and (math.isnan(value) or labelling.target_type == CLASSES):
-            return f"{value:.7g}"
-        number = operator.index(int(value) if isinstance(value, float) and not is_fraction else value)
+        if isinstance(value, float) and not value.is_integer():
+            return as_text(value), None if math.isnan(value) else value
+        number = operator.index(int(value) if isinstance(value, float) else value)
     except TypeError, ValueError, RuntimeError:
-        cause = (
-            "target_type=regression is not supported yet, and target_type=classes makes each number a class"
-            if math.prod(np.shape(label)) == 1
-            else TAGS_REFUSED
-        )
-        raise ValueError(f"its label must be one integer or string, and is {str(label)[:60]}; {cause}") from None
+        cause = f"; {TAGS_REFUSED}, nor several values" * (math.prod(np.shape(label)) > 1)
+        raise ValueError(f"its label must be one number or string, and is {str(label)[:60]}{cause}") from None
     # A negative number may stand for no label.
     if names and number >= len(names) and str(number) not in (labelling.marks or ()):
         raise ValueError(f"its label is {number}, and the data set has {len(names)} classes")
-    return names[number] if 0 <= number < len(names) else str(number)
+    return names[number] if 0 <= number < len(names) else str(number), None
 
 
 def _inspection(image: Any) -> Inspection:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from otce.metrics.inputs import score_each
-from otce.metrics.moments import centred, class_means, class_sizes, class_spectrum, smaller_gram
+from otce.errors import InputError
+from otce.metrics.inputs import Measured, score_each, score_each_measured
+from otce.metrics.moments import centred, class_means, class_sizes, class_spectrum, smaller_gram, spectrum
 from otce.transport.clouds import Cloud
 
 # The constants of LogME's and SFDA's authors.
@@ -16,16 +17,18 @@ _SFDA_DECAY, _SFDA_LEAST_SHRINKAGE = 5.0, 1e-10
 _TINY = 1e-300
 
 
-def logme(zt: Any, yt: Any) -> Tensor:
+def logme(zt: Any, yt: Any, *, regression: bool = False) -> Tensor:
     """LogME (You et al. 2021): the log evidence of a Bayesian linear model from the features to the labels.
 
         LogME = mean over classes c of max over alpha, beta of log N(y_c; 0, zt @ zt.T / alpha + I / beta) / n
 
-    y_c (n,) is the indicator of class c. The precisions alpha and beta come from up to 11 fixed-point steps.
+    y_c (n,) is the indicator of class c, or a column of a regression target's values. The precisions alpha and beta
+    come from up to 11 fixed-point steps. The model has no intercept, so the values' offset matters.
 
     Args:
         zt: Target features (n, d) from the source model, or a list of them for several problems.
         yt: Target labels (n,), integers or strings; a list if `zt` is one.
+        regression: Whether `yt` holds values, (n,) or (n, outputs), and not classes.
 
     Returns:
         A scalar tensor, or (problems,) for lists. Higher is better.
@@ -35,7 +38,7 @@ def logme(zt: Any, yt: Any) -> Tensor:
         >>> bool(logme(zt, [0, 0, 1, 1]) > logme(zt, [0, 1, 0, 1]))
         True
     """
-    return score_each(_logme, zt, yt)
+    return score_each_measured(_regression_logme, zt, yt) if regression else score_each(_logme, zt, yt)
 
 
 def regularised_h_score(zt: Any, yt: Any) -> Tensor:
@@ -85,14 +88,32 @@ def sfda(zt: Any, yt: Any) -> Tensor:
     return score_each(_sfda, zt, yt)
 
 
+def _unit_scale(points: Tensor) -> Tensor:
+    """The evidence does not depend on the features' scale. This makes the iteration's start independent of it too."""
+    features = points.double()
+    return features / features.square().mean().sqrt().clamp_min(_TINY)
+
+
 def _logme(cloud: Cloud) -> Tensor:
-    features, samples = cloud.points.double(), len(cloud.points)
-    # The evidence does not depend on the features' scale. Normalising it makes the iteration's start independent too.
-    spectrum, sums = class_spectrum(features / features.square().mean().sqrt().clamp_min(_TINY), cloud)
+    return _evidence(*class_spectrum(_unit_scale(cloud.points), cloud), class_sizes(cloud), len(cloud.points))
+
+
+def _regression_logme(rows: Measured) -> Tensor:
+    if (rows.values == rows.values[0]).all(0).any():
+        raise InputError("yt is constant, so there is nothing to regress")
+    # The values' unit only shifts the evidence. Taking it out keeps the iteration's guards negligible.
+    features, units = _unit_scale(rows.points), rows.values.std(0)
+    (eigenvalues, vectors), targets = spectrum(features), (rows.values / units).T
+    sums = targets @ vectors if len(features) < features.shape[1] else targets @ features @ vectors / eigenvalues.sqrt()
+    return _evidence(eigenvalues, sums, targets.square().sum(1), len(features)) - units.log().mean()
+
+
+def _evidence(spectrum: Tensor, sums: Tensor, squares: Tensor, samples: int) -> Tensor:
+    """The outputs' mean, from their coordinates (outputs, rank) on the left singular vectors and their `squares`."""
     projected = sums.square()
-    unexplained = (class_sizes(cloud) - projected.sum(1)).clamp_min(0)
-    # Each class's prior precision over its noise precision.
-    ratio = features.new_ones(cloud.group_count, 1)
+    unexplained = (squares - projected.sum(1)).clamp_min(0)
+    # Each output's prior precision over its noise precision.
+    ratio = sums.new_ones(len(sums), 1)
     for _ in range(_LOGME_ITERATIONS):
         fitted = spectrum / (spectrum + ratio)
         parameters, weights = fitted.sum(1), (projected * fitted / (spectrum + ratio)).sum(1)

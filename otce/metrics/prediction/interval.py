@@ -1,7 +1,8 @@
-"""A predicted accuracy with its interval.
+"""A predicted accuracy or R² with its interval.
 
-Errors are modelled as normal on the arcsine scale, `asin(sqrt(accuracy))`, where n test images add 1 / 4n to the
-variance at any accuracy.
+An accuracy's errors are modelled as normal on the arcsine scale, `asin(sqrt(accuracy))`, where n test images add 1 / 4n
+to the variance at any accuracy. Those of an R² are normal on the scale
+`-log(1 - R²) / 4`, where they add about R² / 4n.
 """
 
 import math
@@ -14,6 +15,9 @@ import numpy as np
 # The probability that an interval holds the true accuracy.
 COVERAGE = 0.9
 _QUANTILE = NormalDist().inv_cdf((1 + COVERAGE) / 2)
+R2_SCALE = 4
+# A perfect fit leaves this much unexplained, so that its logarithm is finite.
+LEAST_UNEXPLAINED = 1e-12
 
 
 def to_angle(accuracy: Any) -> Any:
@@ -27,26 +31,41 @@ def from_angle(angle: Any) -> Any:
 
 
 class Prediction(NamedTuple):
-    """A predicted accuracy, as a fraction, and its variances on the arcsine scale."""
+    """A predicted accuracy, as a fraction, or a predicted R², and its variances on the scale where errors are normal.
 
-    accuracy: float
+    `Prediction(**json.loads(json.dumps(prediction._asdict())))` is the same prediction.
+    """
+
+    accuracy: float  # or the R², which may be below zero
     sampling_variance: float  # from the draw of the training rows
-    model_variance: float  # from the difference between the cross-validated classifiers and the head
+    model_variance: float  # from the difference between the cross-validated fits and the head
     influence: Sequence[float] = ()  # each group's part in the sampling error, or each row's without groups
     unjudged_classes: Sequence[int] = ()  # those of which no row could be held out
+    is_r2: bool = False
 
     @property
     def variance(self) -> float:
-        """The total variance, on the arcsine scale."""
+        """The total variance, on the normal scale."""
         return self.sampling_variance + self.model_variance
 
-    def interval(self) -> tuple[float, float]:
-        """The 90% interval (low, high) of the true accuracy. It leaves out the noise of a finite test set."""
-        angle, half_width = to_angle(self.accuracy), _QUANTILE * math.sqrt(self.variance)
-        return float(from_angle(angle - half_width)), float(from_angle(angle + half_width))
+    @property
+    def estimate(self) -> float:
+        """The prediction on the normal scale, which rises with it."""
+        if self.is_r2:
+            return -math.log(max(1 - self.accuracy, LEAST_UNEXPLAINED)) / R2_SCALE
+        return float(to_angle(self.accuracy))
 
-    def differs_from(self, other: Prediction, paired: bool) -> bool:
-        """Whether the 90% interval of the difference between the two predictions excludes zero.
+    def at(self, estimate: float) -> Prediction:
+        """A copy that lies at this point of the normal scale."""
+        return self._replace(accuracy=-math.expm1(-R2_SCALE * estimate) if self.is_r2 else float(from_angle(estimate)))
+
+    def interval(self) -> tuple[float, float]:
+        """The 90% interval (low, high) of the true accuracy or R². It leaves out the noise of a finite test set."""
+        half_width = _QUANTILE * math.sqrt(self.variance)
+        return self.at(self.estimate - half_width).accuracy, self.at(self.estimate + half_width).accuracy
+
+    def minus(self, other: Prediction, paired: bool) -> tuple[float, float]:
+        """This `estimate` less that of another prediction of its kind, and the standard error of that difference.
 
         `paired` says that both were judged on the same rows, so that their sampling errors are correlated.
         """
@@ -55,4 +74,9 @@ class Prediction(NamedTuple):
             norms = np.linalg.norm(self.influence) * np.linalg.norm(other.influence)
             correlation = float(np.dot(self.influence, other.influence)) / max(float(norms), 1e-30)
             variance -= 2 * correlation * math.sqrt(self.sampling_variance * other.sampling_variance)
-        return bool(abs(to_angle(self.accuracy) - to_angle(other.accuracy)) > _QUANTILE * math.sqrt(max(variance, 0)))
+        return self.estimate - other.estimate, math.sqrt(max(variance, 0))
+
+    def differs_from(self, other: Prediction, paired: bool) -> bool:
+        """Whether the 90% interval of their difference, by `minus`, excludes zero."""
+        difference, standard_error = self.minus(other, paired)
+        return abs(difference) > _QUANTILE * standard_error

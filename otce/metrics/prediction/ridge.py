@@ -6,31 +6,17 @@ output to each one-hot label by the scatter of the residuals. The first does bet
 out than others, and the second with many classes.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from otce.metrics.moments import class_means
+from otce.metrics.prediction.batches import GroupBatch, group_batches, solved
 from otce.metrics.prediction.components import Components
 
 # Added to the class sizes, so that a class which is held out whole leaves no singular matrix.
 _JITTER = 1e-6
-_VALUES_AT_ONCE = 2**18
-
-
-class _Groups(NamedTuple):
-    """Groups of one size, as a batch.
-
-    A fit sees a group only through the inner products of its columns. So the triangle of a QR factorisation stands in
-    for a group with more rows than columns, and `basis` maps results back to the rows.
-    """
-
-    rows: Tensor  # (groups, size): their indices
-    features: Tensor  # (groups, m, rank)
-    one_hot: Tensor  # (groups, m, classes)
-    basis: Tensor | None  # (groups, size, m), unless m is the size
 
 
 class _Fit(NamedTuple):
@@ -56,12 +42,13 @@ class RidgePath:
     """
 
     def __init__(self, components: Components, labels: Tensor, groups: Tensor) -> None:
-        self._components, self._labels, self._groups = components, labels, groups
+        self._components, self._labels = components, labels
         self._sizes = torch.bincount(labels).double()
         self._shares = self._sizes / len(labels)
         self.offsets = _log_prior(self._shares, groups)
         self._class_sums = class_means(components.basis, labels) * self._sizes[:, None]
-        self._batches = list(self._batched_groups())
+        classes = torch.arange(len(self._sizes), device=labels.device)
+        self._batches = list(group_batches(components.basis, labels[:, None] == classes, groups))
 
     def classifier(self, ridge: float) -> tuple[Tensor, Tensor]:
         """The weight (classes, d) and the bias (classes,) of the fit on all rows."""
@@ -81,20 +68,6 @@ class RidgePath:
             scores[batch.rows] = (own - own.mean(2, keepdim=True)).float()
         return scores
 
-    def _batched_groups(self) -> Iterator[_Groups]:
-        order, sizes = self._groups.argsort(stable=True), torch.bincount(self._groups)
-        classes, rank = self._class_sums.shape
-        for size in sizes[sizes > 0].unique().tolist():
-            of_this_size = order[sizes[self._groups[order]] == size].view(-1, size)
-            for rows in of_this_size.split(max(1, _VALUES_AT_ONCE // (size * (rank + classes)))):
-                features = self._components.basis[rows]
-                one_hot = features.new_zeros(*rows.shape, classes).scatter_(2, self._labels[rows, None], 1.0)
-                if size <= rank + classes:
-                    yield _Groups(rows, features, one_hot, None)
-                else:
-                    basis, triangle = torch.linalg.qr(torch.cat((features, one_hot), 2))
-                    yield _Groups(rows, triangle[..., :rank], triangle[..., rank:], basis)
-
     def _fit(self, ridge: float) -> _Fit:
         values = self._components.values
         shrinkage = values / (values + ridge * self._components.median)
@@ -104,9 +77,9 @@ class RidgePath:
         mean_eigenvalue = (scatter.trace() - self._sizes @ self._shares) / max(1, len(self._sizes) - 1)
         return _Fit(shrinkage, slopes, torch.linalg.inv(scatter), mean_eigenvalue)
 
-    def _held_out(self, fit: _Fit, batch: _Groups) -> Tensor:
+    def _held_out(self, fit: _Fit, batch: GroupBatch) -> Tensor:
         """The scores (groups, size, classes), by Woodbury's identity for the regression and then for the precision."""
-        features, one_hot, count = batch.features, batch.one_hot, len(self._labels)
+        features, one_hot, count = batch.features, batch.targets, len(self._labels)
         ones, held = one_hot.sum(2, keepdim=True), one_hot.square().sum(1, keepdim=True).round()
         left = self._sizes - held
         residuals = one_hot - features @ fit.slopes - ones * self._shares
@@ -115,13 +88,13 @@ class RidgePath:
         unexplained.diagonal(dim1=1, dim2=2).add_(1)
         weighted = residuals @ fit.precision
         jointly_unexplained = unexplained - weighted @ residuals.mT
-        outputs, update = one_hot - _solved(unexplained, residuals), _solved(jointly_unexplained, weighted)
+        outputs, update = one_hot - solved(unexplained, residuals), solved(jointly_unexplained, weighted)
 
         linear = outputs / fit.scatter + one_hot @ fit.precision + (one_hot @ weighted.mT) @ update - update
         mean_norms = fit.precision.diagonal() + (weighted * update).sum(1, keepdim=True) - 1 / (left + _JITTER)
         # A class mean that lacks the group is noisier than the head's, and so further from every new row. On average
         # the excess is the square of how far the mean moved. Left in, it costs points with few rows of many dimensions.
-        moves = (one_hot * _solved(jointly_unexplained, one_hot)).sum(1, keepdim=True)
+        moves = (one_hot * solved(jointly_unexplained, one_hot)).sum(1, keepdim=True)
         moves = (moves - held * (self._sizes + _JITTER) / (left + _JITTER)) / self._sizes.square()
         intercept = left / left.sum(2, keepdim=True).clamp_min(1) / fit.scatter
         biases = (moves - mean_norms) / 2 - intercept
@@ -142,8 +115,3 @@ def _log_prior(shares: Tensor, groups: Tensor) -> Tensor:
     trust = 1 - (classes - 1) / chi_square.clamp_min(max(1, classes - 1))
     logs = (trust * shares + (1 - trust) / classes).log()
     return logs - logs.mean()
-
-
-def _solved(matrices: Tensor, right: Tensor) -> Tensor:
-    """Solves a batch of systems. Those of single rows are divisions, which LAPACK would take one by one."""
-    return right / matrices if matrices.shape[1] == 1 else torch.linalg.solve_ex(matrices, right)[0]

@@ -32,14 +32,19 @@ def require_size(rows: int, width: int, classes: int) -> None:
         )
 
 
+def first_copies(points: Tensor, labels: Tensor) -> Tensor:
+    """A mask (n,) of the rows of `points` (n, d) that no earlier row with the same label (n,) equals."""
+    distinct, copy_of = (row_hashes(points) + labels).unique(return_inverse=True)
+    rows = torch.arange(len(labels), device=labels.device)
+    return torch.empty_like(distinct).scatter_reduce_(0, copy_of, rows, "amin", include_self=False)[copy_of] == rows
+
+
 def without_copies(points: Tensor, labels: Tensor) -> Tensor:
     """A mask (n,) of the rows of `points` (n, d) to keep. A copy would leak a held-out row into the fit.
 
     A class that is all one point stays whole.
     """
-    distinct, copy_of = (row_hashes(points) + labels).unique(return_inverse=True)
-    rows = torch.arange(len(labels), device=labels.device)
-    first = torch.empty_like(distinct).scatter_reduce_(0, copy_of, rows, "amin", include_self=False)[copy_of] == rows
+    first = first_copies(points, labels)
     return first | (torch.bincount(labels[first]) == 1)[labels]
 
 

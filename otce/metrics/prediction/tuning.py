@@ -1,8 +1,8 @@
 """The tuned head: a linear classifier whose scaling, ridge and temperature are chosen on held-out groups."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -72,7 +72,7 @@ def tune_head(features: Tensor, labels: Tensor, groups: Tensor | None = None) ->
     judged, rows = held_out_shares(groups, labels, classes) < 1, centred(features)
     start, found = _FIRST_RIDGE, []
     with exact_products(features.device):
-        for scale in _scalings(rows):
+        for scale in scalings(rows):
             components = Components(rows, scale)
             found.append((_descend(RidgePath(components, labels, groups), start, labels, judged), components))
             start = found[-1][0].ridge
@@ -84,7 +84,7 @@ def tune_head(features: Tensor, labels: Tensor, groups: Tensor | None = None) ->
     return TunedHead(features[0] - rows[0], best.weight, best.bias, kept[judged], best.logits)
 
 
-def _scalings(rows: Tensor) -> Iterator[Tensor]:
+def scalings(rows: Tensor) -> Iterator[Tensor]:
     """The factors (d,) to try: one for all dimensions, and each dimension's own."""
     variances = rows.square().mean(0)
     median = variances[variances > 0].median().nan_to_num(1.0)
@@ -101,14 +101,20 @@ def _descend(path: RidgePath | LogisticPath, start: int, labels: Tensor, judged:
         scores = _limited(path.held_out_scores(RIDGES[ridge])[judged])
         return *_calibrated(scores, offsets, labels[judged]), scores
 
-    ridge, best = start, trial(start)
-    for step in (-1, 1):
-        while 0 <= ridge + step < len(RIDGES) and (tried := trial(ridge + step))[0] < best[0]:
-            ridge, best = ridge + step, tried
-        if ridge != start:
-            break
-    (loss, factor, scores), (weight, bias) = best, path.classifier(RIDGES[ridge])
+    ridge, (loss, factor, scores) = downhill(trial, start, len(RIDGES))
+    weight, bias = path.classifier(RIDGES[ridge])
     return _Choice(loss, factor * scores + offsets, ridge, factor * weight, factor * bias + path.offsets)
+
+
+def downhill[Trial: tuple[Any, ...]](trial: Callable[[int], Trial], start: int, count: int) -> tuple[int, Trial]:
+    """The place in `range(count)` where the loss, a trial's first item, stops falling from `start`, and its trial."""
+    place, best = start, trial(start)
+    for step in (-1, 1):
+        while 0 <= place + step < count and (tried := trial(place + step))[0] < best[0]:
+            place, best = place + step, tried
+        if place != start:
+            break
+    return place, best
 
 
 def _spreads(scores: Tensor) -> Tensor:

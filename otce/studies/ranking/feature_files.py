@@ -11,6 +11,7 @@ from otce.data.readers.columns import GROUP_KEYS
 from otce.data.readers.labels import read_labels
 from otce.data.readers.names import spelling_key
 from otce.data.readers.tables import column_key
+from otce.data.readers.values import as_text, strata
 from otce.errors import InputError
 from otce.metrics.inputs import encode_labels, feature_rows, label_array
 from otce.models.tensor_files import read_tensors
@@ -26,7 +27,10 @@ _KEYS = frozendict(
 
 
 class FeatureFile(NamedTuple):
-    """The labelled rows of `features`, `labels` and any `groups` and `probabilities`, and notes on the rest."""
+    """The labelled rows of `features`, `labels` and any `groups` and `probabilities`, and notes on the rest.
+
+    A regression target has `values` too, and its `labels` are then their strata.
+    """
 
     arrays: dict[str, Any]
     notes: list[str]
@@ -55,16 +59,21 @@ def read_features(setting: str, given: Any, labelling: Labelling) -> FeatureFile
         lengths = " but ".join(f"{len(array)} {role}" for role, array in sorted(arrays.items()))
         raise InputError(f"{setting} has {lengths}: lengths must match")
     try:
-        classes, notes = read_labels(arrays["labels"].tolist(), labelling, from_table=True)
+        meanings = read_labels(arrays["labels"].tolist(), labelling, from_table=True)
     except InputError as error:
         raise InputError(f"{setting}: {error}") from None
-    arrays["labels"] = np.array([classes[label] or "" for label in arrays["labels"]])
-    if not (labelled := arrays["labels"] != "").any():
+    read, notes = [meanings.of_label[label] for label in arrays["labels"]], meanings.notes
+    if not (labelled := np.array([one is not None for one in read], bool)).any():
         raise InputError(f"no row of {setting} has a label")
+    if not labelled.all():
+        arrays = {role: one[labelled] for role, one in arrays.items()}
+    labels = np.array([one for one in read if one is not None])
+    if meanings.are_values:
+        arrays["values"], labels = torch.from_numpy(labels), np.array(strata(labels))
     if unread := [str(name) for name in given if name not in names.values()]:
         hint = " If one tells which rows belong together, name it groups." * ("groups" not in names)
         notes.append(f"Its keys {', '.join(unread[:10])} are not read.{hint}")
-    return FeatureFile(arrays if labelled.all() else {role: one[labelled] for role, one in arrays.items()}, notes)
+    return FeatureFile(arrays | {"labels": labels}, notes)
 
 
 def _from_file(given: str | PathLike[str]) -> Mapping[str, Any]:
@@ -92,5 +101,5 @@ def _texts(name: str, labels: Any) -> Any:
     """As a table would hold them, (n,). Fractions and NaN are for `read_labels` to judge."""
     values = labels.detach().cpu().tolist() if isinstance(labels, torch.Tensor) else labels
     if (array := np.asarray(values)).dtype.kind == "f" and array.shape[1:] in ((), (1,)) and array.ndim:
-        return np.array([str(int(one)) if one.is_integer() else f"{one:.7g}" for one in array.ravel().tolist()])
+        return np.array(list(map(as_text, array.ravel().tolist())))
     return label_array(name, labels).astype(str)
