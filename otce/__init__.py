@@ -17,6 +17,7 @@ lazy from otce.metrics.pixels import pixel_differences
 lazy from otce.metrics.plugin import MetricInputs, source_free
 lazy from otce.metrics.prediction.accuracy import predicted_accuracy
 lazy from otce.metrics.prediction.r2 import predicted_r2
+lazy from otce.models.export import export_model
 lazy from otce.models.loading import load_source
 lazy from otce.schema.model import Candidate
 lazy from otce.studies.ranking.study import rank
@@ -32,6 +33,7 @@ __all__ = [
     "MetricInputs",
     "OTCELoss",
     "differences",
+    "export_model",
     "f_otce",
     "gbc",
     "h_score",

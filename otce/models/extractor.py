@@ -181,6 +181,8 @@ def as_model(network: Network, readout: Readout) -> Model:
         model.head = model.head if head is None else head
         model.classes = names if len(names) == readout.classes else [str(number) for number in range(readout.classes)]
     model.blueprint = {"arguments": network.arguments, "readout": asdict(readout)}
+    if network.is_own:
+        model.blueprint |= {"is_own": True, "twin": network.twin}
     return model.eval()
 
 

@@ -15,6 +15,7 @@ from otce.data.readers.images import read_image
 from otce.errors import InputError
 from otce.models.licences import UNKNOWN
 from otce.models.preprocessing import Preprocessing
+from otce.models.probe import probe_images
 from otce.models.weights import serialised, weights_digest
 from otce.store.code import Code, code_of
 from otce.store.files import user_path, versions, write_json
@@ -27,6 +28,7 @@ CARD, WEIGHTS, FEATURES, FINGERPRINTS = (
     "features.safetensors",
     "fingerprints.json",
 )
+PROBE = "probe"
 _PREDICTED_AT_ONCE = 64
 
 
@@ -125,11 +127,19 @@ class Model(nn.Module):
             predicted += self(torch.stack(batch).to(device)).argmax(1).tolist()
         return [self.classes[label] for label in predicted]
 
+    @torch.no_grad()
+    def probe(self) -> Tensor:
+        """The features of two fixed images, from a model on the CPU. It is left in evaluation mode."""
+        return self.eval().backbone(probe_images(self.preprocessing.size))
+
     def save(self, folder: str | Path) -> None:
         """Writes the files that `load_source` reads."""
         (folder := user_path(folder)).mkdir(parents=True, exist_ok=True)
+        # A user's code may be edited or gone by the time that it is loaded, and these tell whether the same was built.
+        is_checked = self.blueprint.get("is_own") and not self.blueprint["readout"]["is_random"]
+        probe = {PROBE: copy.deepcopy(self).cpu().float().probe()} if is_checked else {}
         (folder / WEIGHTS).write_bytes(serialised(self.state_dict()))
-        (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels}))
+        (folder / FEATURES).write_bytes(serialised({"features": self.features, "labels": self.labels, **probe}))
         write_json(folder / FINGERPRINTS, sorted(self.seen))
         card: dict[str, Any] = {
             "architecture": self.architecture,

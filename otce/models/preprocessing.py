@@ -1,5 +1,6 @@
 """How an image becomes a model's input. It travels with the weights."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,21 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
     level_range: LevelRange | None = None  # black and white in its training images, if they had more than 8 bits
+
+    @property
+    def resized_side(self) -> int:
+        """The side that an image is resized to, before it is cropped to `size`."""
+        return math.floor(self.size / self.crop_pct)
+
+    @property
+    def normalisation(self) -> str:
+        """The mean and the standard deviation, in words."""
+        mean, std = (", ".join(f"{value:.3g}" for value in values) for values in (self.mean, self.std))
+        return f"mean ({mean}), std ({std})"
+
+    def in_words(self, whose: str) -> str:
+        """For a report, after `whose` it is."""
+        return f"{whose}: {self.size} px, {self.normalisation}"
 
     @cached_property
     def _transform(self) -> Any:

@@ -1,5 +1,6 @@
 """timm's networks, by their own names and from the hub or a folder."""
 
+import json
 import re
 import sys
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
-from timm.models import get_model_input_config, resolve_model_input_args
+from timm.models import get_model_args, get_model_input_config, resolve_model_input_args
 from torch import Tensor
 
 from otce.errors import InputError
@@ -52,6 +53,13 @@ def timm_network_for(checkpoint: Checkpoint, name: str, size: int | None) -> tup
     if classes != module.num_classes:
         network = timm_network(name, size, False, {"num_classes": classes})
     return network, weights
+
+
+def timm_arguments(network: Any) -> dict[str, Any] | None:
+    """Those that a timm network was made with. None if a JSON file cannot hold them."""
+    with suppress(TypeError, ValueError):
+        return json.loads(json.dumps(get_model_args(network)))
+    return None
 
 
 def card_title(module: Any) -> str:

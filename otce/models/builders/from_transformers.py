@@ -30,7 +30,7 @@ def transformers_network(
 ) -> Network:
     """The classifier or the vision encoder of the repository, whose config.json holds `settings`."""
     title, (name, revision) = repository.title, repository.name_and_revision
-    with _transformers(title) as library:
+    with transformers_library(title) as library:
         kind, config = _class_and_config(library, title, settings)
         missing: set[str] = set()
         if pretrained:
@@ -54,7 +54,7 @@ def transformers_network(
 
 def given_transformers_network(module: Any, size: int | None) -> Network:
     """One that the user has loaded, with the preprocessing of the repository that it came from."""
-    with _transformers(type(module).__name__) as library:
+    with transformers_library(type(module).__name__) as library:
         place = module.name_or_path
         title = Repository(place, Repository.named(place) == Repository(place, True)).title
         return _as_network(module, _imitation(library, place, None) if place else None, title, size)
@@ -62,13 +62,13 @@ def given_transformers_network(module: Any, size: int | None) -> Network:
 
 def saved_transformers_network(architecture: str, size: int | None, arguments: dict[str, Any]) -> Network:
     """Without weights, from what a saved model records."""
-    with _transformers(architecture) as library:
+    with transformers_library(architecture) as library:
         kind, config = _class_and_config(library, architecture, arguments["config"])
         return _as_network(kind(config), Imitation(IMAGENET, True, arguments["blue_first"]), architecture, size)
 
 
 @contextmanager
-def _transformers(title: str) -> Iterator[Any]:
+def transformers_library(title: str, bars: bool = True) -> Iterator[Any]:
     """The library, silenced: it reports each weight that an encoder leaves unused."""
     try:
         # Keying the loader's code would resolve a lazy import, which takes seconds, in every run.
@@ -76,8 +76,10 @@ def _transformers(title: str) -> Iterator[Any]:
     except ImportError:
         raise InputError(f"{title} needs transformers: pip install 'otce[transformers]'") from None
     logging = import_module("transformers.utils.logging")
-    verbosity = logging.get_verbosity()
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    if not bars:
+        logging.disable_progress_bar()
     try:
         yield library
     except InputError:
@@ -86,6 +88,8 @@ def _transformers(title: str) -> Iterator[Any]:
         raise InputError(f"{title} could not be loaded: {' '.join(str(error).split())[:300]}") from error
     finally:
         logging.set_verbosity(verbosity)
+        if has_bars and not bars:
+            logging.enable_progress_bar()
 
 
 def _class_and_config(library: Any, title: str, settings: dict[str, Any]) -> tuple[Any, Any]:
@@ -132,9 +136,9 @@ def _as_network(whole: Any, found: Imitation | None, title: str, size: int | Non
     preprocessing, is_exact, blue_first = found or Imitation(assumed, True, False)
     preprocessing = replace(preprocessing, size=size or preprocessing.size)
     if blue_first:
-        module.register_forward_pre_hook(_blue_first)
+        module.register_forward_pre_hook(blue_first_hook)
     if "interpolate_pos_encoding" in accepted and preprocessing.size != own_size:
-        module.register_forward_pre_hook(_with_resampled_positions, with_kwargs=True)
+        module.register_forward_pre_hook(resampling_hook, with_kwargs=True)
     whose = f"{'' if is_exact else 'the closest to '}{title}'s" if found else "ImageNet's"
     arguments = {"config": settings, "blue_first": blue_first}
     network = Network(module, architecture, preprocessing, title, whose, found is None, arguments)
@@ -159,11 +163,13 @@ def _encoder(whole: Any) -> Any:
     return encoder
 
 
-def _blue_first(_module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+def blue_first_hook(_module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """For a network that takes BGR images."""
     return inputs[0].flip(1)
 
 
-def _with_resampled_positions(_module: nn.Module, inputs: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
+def resampling_hook(_module: nn.Module, inputs: Any, keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """For a network that takes images of another size than its position embeddings are for."""
     return inputs, keywords | {"interpolate_pos_encoding": True}
 
 

@@ -27,6 +27,8 @@ class Network:
         is_backbone: It gives features (images, width) as it is.
         output: What it gives, in words.
         licence: That of its weights.
+        is_own: A user's code made it, and may have changed anything.
+        twin: The library's network that such a module is or holds, if any.
     """
 
     module: nn.Module
@@ -40,6 +42,8 @@ class Network:
     is_backbone: bool = False
     output: str = "its output"
     licence: str = UNKNOWN
+    is_own: bool = False
+    twin: dict[str, Any] | None = None
 
 
 def crop_share(crop: int, resized: int) -> float:

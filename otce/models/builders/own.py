@@ -1,20 +1,20 @@
 """A user's own module, as an object or from a "module:function" that returns it."""
 
 import copy
-import json
 from dataclasses import replace
 from typing import Any
 
 import timm
 import torch
-from timm.models import get_model_args, get_model_input_config
+from timm.models import get_model_input_config
 from torch import nn
 
 from otce.components import imported
 from otce.errors import InputError
-from otce.models.builders.from_timm import card_title, timm_preprocessing
+from otce.models.builders.from_timm import card_title, timm_arguments, timm_preprocessing
 from otce.models.builders.from_transformers import given_transformers_network, is_transformers
 from otce.models.builders.network import IMAGENET, RANDOM, Network
+from otce.models.builders.twins import library_twin
 from otce.models.classifiers import is_timm
 from otce.models.licences import UNKNOWN, licence_of
 
@@ -22,9 +22,14 @@ from otce.models.licences import UNKNOWN, licence_of
 def given_network(given: nn.Module, size: int | None) -> Network:
     """Of a copy, with the preprocessing of the timm network that it is or holds, or else ImageNet's."""
     module: Any = _unwrapped(copy.deepcopy(given))
-    if is_transformers(module):
-        licence = licence_of(module.name_or_path) if module.name_or_path else UNKNOWN
-        return replace(given_transformers_network(module, size), weights="as given", licence=licence)
+    if not is_transformers(module):
+        return replace(_of_module(module, size), is_own=True, twin=library_twin(module))
+    network, place = given_transformers_network(module, size), module.name_or_path
+    twin = {"architecture": network.architecture, "arguments": network.arguments, "place": ""}
+    return replace(network, weights="as given", licence=licence_of(place) if place else UNKNOWN, is_own=True, twin=twin)
+
+
+def _of_module(module: Any, size: int | None) -> Network:
     architecture = type(module).__name__
     inner = [one for one in module.modules() if hasattr(one, "pretrained_cfg")]
     if len({timm_preprocessing(one, size) for one in inner}) != 1:
@@ -35,7 +40,7 @@ def given_network(given: nn.Module, size: int | None) -> Network:
         _resize(one, preprocessing.size)
     network = Network(module, architecture, preprocessing, "as given", whose, is_assumed=inner[0] is not module)
     network.licence = " and ".join(sorted({one.pretrained_cfg.get("license") or UNKNOWN for one in inner}))
-    if is_timm(module) and (arguments := _timm_arguments(module)) is not None:
+    if is_timm(module) and (arguments := timm_arguments(module)) is not None and _is_unchanged(module, arguments):
         network.architecture, network.arguments = module.pretrained_cfg["architecture"], arguments
     return network
 
@@ -88,12 +93,10 @@ def _resize(network: Any, size: int) -> None:
         network.set_input_size(img_size=(size, size))
 
 
-def _timm_arguments(network: Any) -> dict[str, Any] | None:
-    """Those that build it again, unless its layers have been changed since or a JSON file cannot hold them."""
+def _is_unchanged(network: Any, arguments: dict[str, Any]) -> bool:
+    """Whether a timm network still has the layers that these arguments give it."""
     try:
-        arguments = json.loads(json.dumps(get_model_args(network)))
         with torch.device("meta"):
-            again = timm.create_model(network.pretrained_cfg["architecture"], **arguments)
+            return repr(timm.create_model(network.pretrained_cfg["architecture"], **arguments)) == repr(network)
     except Exception:  # Each family raises its own kinds.
-        return None
-    return arguments if repr(again) == repr(network) else None
+        return False
