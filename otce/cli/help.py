@@ -23,6 +23,7 @@ from otce.errors import InputError
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
 from otce.schema.phase import PhaseConfig
+from otce.schema.predict import PredictConfig
 from otce.schema.recipe import RecipeConfig
 from otce.schema.roles import is_among
 from otce.schema.trainer import TRAINER_ARGUMENTS
@@ -50,7 +51,7 @@ class _Line(NamedTuple):
 
 
 def help_text(command: str, arguments: Sequence[str]) -> str:
-    """The help of "train", "finetune" or "evaluate" for the job that the prepared `arguments` choose.
+    """The help of "train", "finetune", "evaluate" or "predict" for the job that the prepared `arguments` choose.
 
     The job need not be complete. Of a sweep, it is the first job.
     """
@@ -133,6 +134,8 @@ def _unchecked(node: Any) -> Any:
 
 def _inapplicable(config: Config) -> list[str]:
     """Settings that the job takes only at their defaults, or has no use for, beyond its `unread_settings`."""
+    if isinstance(config, PredictConfig):
+        return ["cache_dir", "seed", "columns.split", "trainer.devices", *_TRAINER_KEYS]
     if isinstance(config, EvaluateConfig):
         return ["trainer", "cache_dir"] if config.runs else ["trainer.devices", *_TRAINER_KEYS]
     if isinstance(config, FinetuneConfig):

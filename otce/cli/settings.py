@@ -13,6 +13,7 @@ from otce.errors import InputError
 from otce.schema.components import TARGET
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
+from otce.schema.predict import PredictConfig
 from otce.schema.recipe import RecipeConfig
 from otce.schema.study import StudyConfig
 from otce.schema.usage import Config
@@ -21,7 +22,12 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 # By the name of each command's config.
-SCHEMAS: dict[str, type[Config]] = {"train": StudyConfig, "finetune": FinetuneConfig, "evaluate": EvaluateConfig}
+SCHEMAS: dict[str, type[Config]] = {
+    "train": StudyConfig,
+    "finetune": FinetuneConfig,
+    "evaluate": EvaluateConfig,
+    "predict": PredictConfig,
+}
 
 
 # Hydra cannot add an entry to a typed mapping. The recipes are checked once they are composed.
@@ -38,6 +44,7 @@ class _ComposedFinetuning(FinetuneConfig):
 ConfigStore.instance().store("study_schema", _ComposedStudy)
 ConfigStore.instance().store("finetune_schema", _ComposedFinetuning)
 ConfigStore.instance().store("evaluate_schema", EvaluateConfig)
+ConfigStore.instance().store("predict_schema", PredictConfig)
 
 
 def _by_budget(full: object, cpu: object, *, _root_: DictConfig) -> object:

@@ -1,22 +1,27 @@
 """The one type for a model: a backbone, its preprocessing, and any classifier and source data."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from dataclasses import asdict
-from itertools import batched
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from otce.data.readers.images import read_image
-from otce.errors import InputError
+from otce.data.readers.to_predict import images_to_predict, relative_names
+from otce.errors import InputError, listing
 from otce.models.licences import UNKNOWN
 from otce.models.preprocessing import Preprocessing
 from otce.models.probe import probe_images
+from otce.models.streaming import Stream
 from otce.models.weights import serialised, weights_digest
+from otce.schema.trainer import TrainerConfig
 from otce.store.code import Code, code_of
 from otce.store.files import user_path, versions, write_json
 from otce.store.keys import digest
@@ -29,7 +34,6 @@ CARD, WEIGHTS, FEATURES, FINGERPRINTS = (
     "fingerprints.json",
 )
 PROBE = "probe"
-_PREDICTED_AT_ONCE = 64
 
 
 class Origin(NamedTuple):
@@ -115,17 +119,47 @@ class Model(nn.Module):
         """The logits, or the values."""
         return self.head(self.backbone(images)) if self.joint is None else self.joint(images)[:, self.width :]
 
-    @torch.no_grad()
-    def predict(self, images: Iterable[str | Path | Image.Image]) -> list[str]:
-        """The class of each image, given as a path or a PIL image."""
-        if isinstance(images, str | Path | Image.Image):
+    def require_outputs(self) -> None:
+        """Raises if it is a backbone alone."""
+        if not self.outputs:
+            raise InputError(f"{self.architecture} gives features, and no classes or values: finetune it first")
+
+    def predict(self, images: str | Path | Iterable[str | Path | Image.Image], probabilities: bool = False) -> Any:
+        """Each image's class, or its value if the model regresses.
+
+        Args:
+            images: Paths or PIL images, which give a list in their order. Or the path of a folder or of a list of
+                images, which gives a pandas Series by each image's path within it.
+            probabilities: Return a pandas DataFrame with a row for each image and a column for each class.
+
+        An image that cannot be read is named in a warning, and its prediction is missing.
+        """
+        self.require_outputs()
+        if probabilities and self.regresses:
+            raise InputError(f"this model predicts a value, {self.quantity}, and has no probabilities")
+        if isinstance(images, Image.Image):
             raise InputError("predict takes a list of images: put a single one in brackets")
-        level_range = self.preprocessing.level_range
-        opened = (one if isinstance(one, Image.Image) else read_image(user_path(one), level_range) for one in images)
-        device, predicted = next(self.eval().parameters()).device, []
-        for batch in batched(map(self.preprocessing, opened), _PREDICTED_AT_ONCE, strict=False):
-            predicted += self(torch.stack(batch).to(device)).argmax(1).tolist()
-        return [self.classes[label] for label in predicted]
+        names = None
+        if isinstance(images, str | PathLike):
+            found = images_to_predict(user_path(images), self.classes, self.quantity)
+            images, names = [sample.path for sample in found.samples], pd.Index(relative_names(found), name="path")
+        stream, predicted = Stream(images, self.preprocessing), dict[int, Any]()
+        for rows, outputs in stream.outputs(self, TrainerConfig()):
+            predicted |= zip(rows, self._read_out(outputs, probabilities), strict=True)
+        if faults := [f"{stream.unread[row]}: {reason}" for row, reason in stream.faults.items()]:
+            if not predicted:
+                raise InputError(f"no image can be read:{listing(faults)}")
+            warnings.warn(f"{len(faults)} images cannot be read:{listing(faults)}", stacklevel=2)
+        missing = np.full(len(self.classes), np.nan, np.float32) if probabilities else None
+        ordered = [predicted.get(row, missing) for row in range(len(predicted) + len(faults))]
+        if probabilities:
+            return pd.DataFrame(np.reshape(ordered, (-1, len(self.classes))), names, self.classes)
+        return ordered if names is None else pd.Series(ordered, names, name="predicted")
+
+    def _read_out(self, outputs: Tensor, probabilities: bool) -> Iterable[Any]:
+        if probabilities:
+            return outputs.softmax(1).numpy()
+        return outputs[:, 0].tolist() if self.regresses else [self.classes[one] for one in outputs.argmax(1).tolist()]
 
     @torch.no_grad()
     def probe(self) -> Tensor:

@@ -14,6 +14,8 @@ from torchvision.transforms import functional
 from otce.data.readers.depth import LevelRange
 from otce.data.readers.images import as_viewed
 
+_USUAL_SIZE = 224
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -41,6 +43,10 @@ class Preprocessing:
     def in_words(self, whose: str) -> str:
         """For a report, after `whose` it is."""
         return f"{whose}: {self.size} px, {self.normalisation}"
+
+    def batch_size(self, usual: int) -> int:
+        """Large images come in smaller batches, which take no more memory than the `usual` number at 224 px."""
+        return max(1, min(usual, usual * _USUAL_SIZE**2 // self.size**2))
 
     @cached_property
     def _transform(self) -> Any:

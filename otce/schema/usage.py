@@ -7,11 +7,12 @@ from otce.errors import InputError
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, META_LEARNERS, TUNED, FinetuneConfig
 from otce.schema.labelling import LABELLING_KEYS
+from otce.schema.predict import PredictConfig
 from otce.schema.recipe import with_controls
 from otce.schema.study import StudyConfig
 from otce.schema.trainer import TRAINER_ARGUMENTS
 
-type Config = StudyConfig | FinetuneConfig | EvaluateConfig
+type Config = StudyConfig | FinetuneConfig | EvaluateConfig | PredictConfig
 # Settings or whole sections, and why they are not read.
 type _Unread = Iterator[tuple[Iterable[str], str]]
 
@@ -38,6 +39,11 @@ def unread_settings(config: Config) -> _Unread:
         yield [f"logger.{one.name}" for one in fields(config.logger) if one.name != "name"], "it needs logger=wandb"
     if isinstance(config, StudyConfig):
         yield from _in_study(config)
+        return
+    if isinstance(config, PredictConfig):
+        yield [f"trainer.{name}" for name in ("devices", *TRAINER_ARGUMENTS)], "predicting trains nothing"
+        yield ["recompute", "near_copies"], "predicting caches nothing and draws no split"
+        yield ["budget", "target_type"], "the model decides it"
         return
     yield ["budget.pretrain_epochs"], "it is for train.py"
     if config.image_size not in (None, config.budget.image_size):

@@ -108,7 +108,8 @@ def _scaled(images: ImageSet, cache: Cache) -> ImageSet:
     return replace(images, samples=samples)
 
 
-def _inspect_file(path: Path, level_range: LevelRange | None) -> Inspection | Exception:
+def inspect_file(path: Path, level_range: LevelRange | None) -> Inspection | Exception:
+    """Or what is wrong with the file, in words for the user. With a range, only its scaled fingerprint."""
     try:
         if level_range:
             return Inspection(scaled_fingerprint(read_image(path, level_range)))
@@ -141,7 +142,7 @@ def _inspected(
     folder: Path, samples: Sequence[Sample], level_range: LevelRange | None, cache: Cache
 ) -> tuple[dict[Path, Inspection], list[str]]:
     """Each file's inspection, and a line on each that cannot be read. Unchanged files are read once."""
-    stage, key = cache.stage("images", _inspect_file), [str(folder), level_range]
+    stage, key = cache.stage("images", inspect_file), [str(folder), level_range]
     known = stage.read(key) or {}
     stamps = {sample.path: _stamp(sample.path) for sample in samples}
     found = {path: Inspection(*known[stamp]) for path, stamp in stamps.items() if stamp in known}
@@ -149,7 +150,7 @@ def _inspected(
     cache.ledger.reuse(stage.name, len(found))
     cache.ledger.compute(stage.name, stage.why_not_read(key) if new else NEW, len(new))
     with ThreadPoolExecutor(8) as pool, progress(f"Checking {folder.name}", len(new), "image") as bar:
-        for path, outcome in zip(new, pool.map(partial(_inspect_file, level_range=level_range), new), strict=True):
+        for path, outcome in zip(new, pool.map(partial(inspect_file, level_range=level_range), new), strict=True):
             if isinstance(outcome, Inspection):
                 found[path] = outcome
             else:

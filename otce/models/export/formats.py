@@ -40,8 +40,7 @@ def export_model(model: Model, formats: Iterable[str], folder: str | Path) -> li
     "onnx" gives model.onnx. An export that would not give the model's own outputs is refused.
     """
     writers = dict.fromkeys(_writer(model, name) for name in _known(formats))
-    if writers and not model.outputs:
-        raise InputError(f"{model.architecture} has no classifier to export: finetune it first")
+    model.require_outputs()
     written = []
     for write in writers:
         with seeded(0), TemporaryDirectory() as scratch:
