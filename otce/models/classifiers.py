@@ -41,7 +41,10 @@ def is_timm(module: nn.Module) -> bool:
 
 def timm_layers(network: Any) -> list[str]:
     """The names of what a timm network calls its classifier."""
-    heads = heads if isinstance(heads := network.get_classifier(), tuple) else (heads,)
+    try:
+        heads = heads if isinstance(heads := network.get_classifier(), tuple) else (heads,)
+    except AttributeError:  # As some families raise once they have none.
+        return []
     return [name for name, module in network.named_modules() if any(module is head for head in heads)]
 
 

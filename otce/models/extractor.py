@@ -11,7 +11,15 @@ from torch import Tensor, nn
 
 from otce.errors import InputError
 from otce.models.builders.network import Network
-from otce.models.classifiers import ends_in_projection, find_classifier, is_timm, pooled, tensors_in, timm_layers
+from otce.models.classifiers import (
+    Classifier,
+    ends_in_projection,
+    find_classifier,
+    is_timm,
+    pooled,
+    tensors_in,
+    timm_layers,
+)
 from otce.models.model import Model
 from otce.seeding import seeded
 
@@ -132,7 +140,7 @@ def find_readout(network: Network) -> Readout:
         if is_timm(module) and not is_random and isinstance(first, Tensor) and first.ndim == 2:
             readout = _timm_readout(module, noise, first)
         else:
-            layers, classes = find_classifier(module, noise)
+            layers, classes = Classifier() if network.is_encoder else find_classifier(module, noise)
             is_linear = len(layers) == 1 and isinstance(module.get_submodule(layers[0]), nn.Linear)
             channels_last = not layers and _has_channels_last(module, noise, _main_output(first, len(noise)))
             readout = Readout(False, layers, channels_last, is_random, classes, is_linear)

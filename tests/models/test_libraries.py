@@ -65,9 +65,10 @@ def test_a_timm_repository_keeps_its_arguments_preprocessing_and_labels(name, wo
     network = timm.create_model("test_vit", num_classes=2, depth=1, global_pool="avg", img_size=32).eval()
     network.pretrained_cfg |= {"mean": (0.1, 0.2, 0.3), "crop_pct": 0.8, "input_size": (3, 32, 32)}
     timm.models.save_for_hf(network, "hub/lab/tiny", {"label_names": ["cat", "dog"]}, safe_serialization=True)
+    (work / "hub/lab/tiny/README.md").write_text("---\nlicense: cc-by-4.0\n---\n")
     model, transform = load_model(name), timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     torch.testing.assert_close(outputs(model), network(transform(PHOTO)[None]))
-    assert (model.classes, model.notes) == (["cat", "dog"], [])
+    assert (model.classes, model.notes, model.licence) == (["cat", "dog"], [], "cc-by-4.0")
     assert_loads_again(model, "hub")
 
 
@@ -114,6 +115,8 @@ def save_vit(folder, kind=transformers.ViTModel, **settings):
         (transformers.ViTForImageClassification, lambda output: output.logits),
         (transformers.DeiTForImageClassificationWithTeacher, lambda output: output.logits),
         (transformers.CLIPVisionModel, lambda output: output.pooler_output),
+        (transformers.SiglipVisionModel, lambda output: output.pooler_output),
+        (transformers.DINOv3ViTModel, lambda output: output.pooler_output),
     ],
 )
 def test_a_transformers_folder_gives_what_its_library_gives(kind, expected):

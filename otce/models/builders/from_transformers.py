@@ -147,13 +147,19 @@ def _as_network(whole: Any, found: Imitation | None, title: str, size: int | Non
         network.classes = [str(labels[number]).split(",")[0] for number in sorted(labels)]
     else:
         module.register_forward_hook(_features)
-        network.output = "its class token or pooled output"
+        network.is_encoder, network.output = True, "its class token or pooled output"
     return network
+
+
+def without_head(whole: Any) -> Any:
+    """Its base model, unless it is one itself: within DINOv3's, that name leads on to the blocks."""
+    base = whole.base_model
+    return base if hasattr(base, "save_pretrained") and not hasattr(whole, "embeddings") else whole
 
 
 def _encoder(whole: Any) -> Any:
     """The part that takes images, without a text tower, a decoder or CLIP's projection."""
-    encoder = whole.encoder if whole.config.model_type == "vision-encoder-decoder" else whole.base_model
+    encoder = whole.encoder if whole.config.model_type == "vision-encoder-decoder" else without_head(whole)
     encoder = getattr(encoder, "vision_model", encoder)
     # ViT's pooler is a dense layer that pretraining leaves untrained.
     if hasattr(getattr(encoder, "pooler", None), "dense"):

@@ -25,6 +25,7 @@ class Network:
         is_assumed: That preprocessing did not come with the weights.
         classes: The names of its classifier's classes, if they are known. Empty if that classifier has no weights.
         is_backbone: It gives features (images, width) as it is.
+        is_encoder: It has no classifier, whatever its layers are called, as SigLIP's pooling is called head.
         output: What it gives, in words.
         licence: That of its weights.
         is_own: A user's code made it, and may have changed anything.
@@ -40,6 +41,7 @@ class Network:
     arguments: dict[str, Any] = field(default_factory=dict)
     classes: list[str] | None = None
     is_backbone: bool = False
+    is_encoder: bool = False
     output: str = "its output"
     licence: str = UNKNOWN
     is_own: bool = False

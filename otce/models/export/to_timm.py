@@ -24,6 +24,9 @@ def write_timm(model: Model, parent: Path) -> Path:
     steps, folder, head = model.preprocessing, parent / "timm", linear_head(model)
     expected = model(images := probe_images(steps.size))
     network = _timm_network(model)
+    # MetaFormer's classifier has a hidden layer, unless it is told otherwise.
+    arguments = {"use_mlp_head": False} if getattr(network, "use_mlp_head", False) else {}
+    vars(network).update(arguments)
     network.reset_classifier(len(model.outputs))
     # A distilled network averages two classifiers, as its features average their inputs.
     for name in timm_layers(network):
@@ -33,7 +36,7 @@ def write_timm(model: Model, parent: Path) -> Path:
     data = {key: getattr(steps, key) for key in ("crop_pct", "crop_mode", "interpolation", "mean", "std")}
     data["input_size"] = 3, steps.size, steps.size
     labels = {"label_names": model.outputs} | ({"level_range": steps.level_range} if steps.level_range else {})
-    save_for_hf(network, str(folder), labels, safe_serialization=True, data_config=data)
+    save_for_hf(network, str(folder), labels, arguments, safe_serialization=True, data_config=data)
     require_agreement(timm.create_model(f"local-dir:{folder}", pretrained=True).eval()(images), expected)
     write_card(model, folder)
     return folder

@@ -14,6 +14,7 @@ from otce.models.builders.from_transformers import (
     is_transformers,
     resampling_hook,
     transformers_library,
+    without_head,
 )
 from otce.models.export.card import CLASSIFIER_USAGE, ENCODER_USAGE, write_card
 from otce.models.export.heads import linear_head, set_classifier
@@ -41,7 +42,7 @@ def write_transformers(model: Model, parent: Path) -> Path:
             require_agreement(found, head(features))
             write_card(model, folder, CLASSIFIER_USAGE)
         else:
-            network.base_model.save_pretrained(folder)
+            without_head(network).save_pretrained(folder)
             (folder / "head.safetensors").write_bytes(serialised(head.state_dict()))
             pooling = _pooling(library.AutoModel.from_pretrained(folder)(images), features)
             write_card(model, folder, ENCODER_USAGE.format(pooling=pooling))
@@ -81,7 +82,7 @@ def _classifier(library: Any, network: Any, head: nn.Linear, images: Tensor, fea
     if type(network.config) not in library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         return None
     classifier = library.AutoModelForImageClassification.from_config(copy.deepcopy(network.config)).eval()
-    classifier.base_model.load_state_dict(network.base_model.state_dict(), strict=False)
+    without_head(classifier).load_state_dict(without_head(network).state_dict(), strict=False)
     last = [one for one in classifier.modules() if isinstance(one, nn.Linear)][-1]
     # DINOv2's also reads the mean of the patches, after the class token.
     set_classifier(last, pad(head.weight, (0, last.in_features - head.in_features)), head.bias)
