@@ -79,6 +79,23 @@ def _exported(images: Labelled) -> list[Labelled]:
     )
 
 
+def _filmed(photo: Image.Image, speed: float, rng: np.random.Generator) -> list[Image.Image]:
+    """Eight frames of a camera that pans by `speed` of its view a frame, while its zoom, roll and exposure drift."""
+    centre, side, roll, light = rng.uniform(0.4, 0.6, 2), rng.uniform(0.45, 0.65), 0.0, 1.0
+    heading, frames = rng.uniform(0, 2 * math.pi), []
+    for _ in range(8):
+        centre = centre.clip(side / 2, 1 - side / 2)
+        view = photo.rotate(roll, Image.Resampling.BILINEAR, center=tuple(centre * photo.size))
+        view = view.crop((*((centre - side / 2) * photo.size), *((centre + side / 2) * photo.size))).resize((96, 96))
+        ImageEnhance.Brightness(view).enhance(light).save(buffer := io.BytesIO(), "JPEG", quality=70)
+        frames.append(Image.open(buffer).convert("RGB"))
+        heading += rng.normal(0, 0.8)
+        centre = centre + speed * side * np.array([math.cos(heading), math.sin(heading)])
+        side = float(np.clip(side * math.exp(rng.normal(0, speed)), 0.3, 0.8))
+        roll, light = roll + rng.normal(0, 20 * speed), light * math.exp(rng.normal(0, speed / 2))
+    return frames
+
+
 def design(root: Path) -> Cases:
     """The method's constants were chosen on these, or on parts of them."""
     signs = _folders(sorted(root.glob("gtsrb/train/*")), lambda path: str(path).rpartition("_")[0])
@@ -93,10 +110,6 @@ def design(root: Path) -> Cases:
     yield "NEU", [_folders(sorted(root.glob("neu/*")))]
     yield "MNIST, 2,000 training images", [_digits(root, True, 2000)]
     yield "Omniglot, 49 background characters", [_folders(sorted(root.glob("omniglot-py/images_background/*/*"))[::20])]
-
-
-def held_out(root: Path) -> Cases:
-    """These were first measured once the method was fixed."""
     frames = sorted((path for part in ("train", "val", "test") for path in root.glob(f"camvid/{part}/*")), key=_in_time)
     sequences: dict[str, list[Image.Image]] = {}
     for path in frames:
@@ -110,6 +123,25 @@ def held_out(root: Path) -> Cases:
     yield "miniImageNet", [photos]
     yield "MNIST, 2,000 test images", [_digits(root, False, 2000)]
     yield "Omniglot, 51 evaluation characters", [_folders(sorted(root.glob("omniglot-py/images_evaluation/*/*"))[::13])]
+
+
+def held_out(root: Path) -> Cases:
+    """These were written down before the method's last design, and first measured once it was fixed."""
+    rng, products = np.random.default_rng(0), sorted(root.glob("office31/amazon/images/*"))
+    photos = [read_image(min(folder.iterdir())) for folder in sorted(root.glob("office31/*/images/*"))]
+    for name, speed in (("Slow", 0.05), ("Fast", 0.2)):
+        clips = [_filmed(photo, speed, rng) for photo in photos]
+        yield f"{name} clips of Office-31, chance 33.3", _meaningless(clips)
+    yield "The same in grey", _meaningless([[frame.convert("L") for frame in clip] for clip in clips])
+    # With real labels, groups that are too large show as a prediction under that with the true groups.
+    paths = [path for folder in products[:12] for path in sorted(folder.iterdir())[:10]]
+    frames = [(one, path.parent.name, str(path)) for path in paths for one in _filmed(read_image(path), 0.1, rng)]
+    yield "Clips of 12 Office-31 products", [frames]
+    yield "Edited Office-31, chance 33.3", _exported(amazon := _folders(products))
+    yield "Office-31, amazon", [amazon]
+    yield "Caltech-101, 21 other classes", [_folders(sorted(root.glob("caltech101/*/*"))[2::5])]
+    rows = [line.split(",") for line in (root / "elpv/labels.csv").read_text().split()[1:]]
+    yield "ELPV", [[(read_image(root / "elpv" / name), grade, name) for name, grade, _ in rows]]
 
 
 def _in_time(frame: Path) -> tuple[str, int]:
