@@ -2,23 +2,19 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save
 from torch import Tensor
 
 from otce.data.alignment import blurred, coordinates
 from otce.data.dataset import Sample
-from otce.progress import progress
+from otce.progress import Bar
 from otce.store.cache import Cache
-
-_FILE, _SHARD_IMAGES = "thumbnails.safetensors", 4096
+from otce.store.rows import fill_rows
 
 
 class Thumbnails(NamedTuple):
@@ -49,24 +45,15 @@ def shrink(samples: Sequence[Sample]) -> Thumbnails:
 
 def thumbnails_of(samples: Sequence[Sample], root: Path, cache: Cache) -> Thumbnails:
     """Of different images, in their order. Those that the cache lacks for the data set at `root` are decoded."""
-    stage = cache.stage("near_copies", thumbnails_of)
-    missing = {one.fingerprint: row for row, one in enumerate(samples)}
     thumbnails = Thumbnails(
         torch.empty(len(samples), 32, 32, dtype=torch.uint8), torch.empty(len(samples), 3, 8, 8, dtype=torch.float16)
     )
 
-    def take(fingerprints: Sequence[str], folder: Path) -> None:
-        wanted = {place: missing.pop(name) for place, name in enumerate(fingerprints) if name in missing}
-        for name, stored in load_file(folder / _FILE).items():
-            getattr(thumbnails, name)[list(wanted.values())] = stored[list(wanted)]
+    def shrunk(rows: list[int], bar: Bar) -> dict[str, Tensor]:
+        new = shrink([samples[row] for row in rows])
+        bar.update(len(rows))
+        return new._asdict()
 
-    def build(shard: Sequence[str], folder: Path) -> None:
-        (folder / _FILE).write_bytes(save(shrink([samples[missing[name]] for name in shard])._asdict()))
-
-    for entry in stage.shards(str(root), lambda held: not missing.keys().isdisjoint(held)):
-        take(entry.shard, entry.path)
-    with progress("Thumbnails", len(missing), "image") as bar:
-        for shard in batched(list(missing), _SHARD_IMAGES, strict=False):
-            take(shard, stage.shard(str(root), shard, partial(build, shard), "thumbnails").path)
-            bar.update(len(shard))
+    stage, fingerprints = cache.stage("near_copies", thumbnails_of), [one.fingerprint for one in samples]
+    fill_rows(thumbnails._asdict(), fingerprints, shrunk, stage, str(root), "Thumbnails", counted=False)
     return thumbnails
