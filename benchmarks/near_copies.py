@@ -5,6 +5,7 @@ import io
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -79,6 +80,15 @@ def _exported(images: Labelled) -> list[Labelled]:
     )
 
 
+def _augmented(images: Labelled, every: int = 1) -> list[Labelled]:
+    """With their own labels, and with three edited copies in place of one image in `every`."""
+    rng, augmented = np.random.default_rng(0), list[tuple[Image.Image, str, str]]()
+    for row, (image, label, name) in enumerate(images):
+        versions = [image] if row % every else [_edited(image, rng) for _ in range(3)]
+        augmented += [(one, label, name) for one in versions]
+    return [augmented]
+
+
 def _filmed(photo: Image.Image, speed: float, rng: np.random.Generator) -> list[Image.Image]:
     """Eight frames of a camera that pans by `speed` of its view a frame, while its zoom, roll and exposure drift."""
     centre, side, roll, light = rng.uniform(0.4, 0.6, 2), rng.uniform(0.45, 0.65), 0.0, 1.0
@@ -106,6 +116,10 @@ def design(root: Path) -> Cases:
     yield "Edited Caltech-101, chance 33.3", _exported(_folders(sorted(root.glob("caltech101/*/*"))[::5]))
     yield "Edited NEU, chance 33.3", _exported(_folders(sorted(root.glob("neu/*"))))
     yield "Edited MNIST, chance 33.3", _exported(_digits(root, True, 120))
+    # With real labels, groups that are too large show as a prediction under that with the true groups.
+    yield "Edited MNIST, real labels", _augmented(_digits(root, True, 300))
+    objects = [one for folder in sorted(root.glob("caltech101/*/*"))[::5] for one in _folders([folder])[:24]]
+    yield "Half of Caltech-101 edited, real labels", _augmented(objects, 2)
     yield "CIFAR-100", [_folders(sorted(root.glob("cifar100/*")))]
     yield "NEU", [_folders(sorted(root.glob("neu/*")))]
     yield "MNIST, 2,000 training images", [_digits(root, True, 2000)]
@@ -133,10 +147,9 @@ def held_out(root: Path) -> Cases:
         clips = [_filmed(photo, speed, rng) for photo in photos]
         yield f"{name} clips of Office-31, chance 33.3", _meaningless(clips)
     yield "The same in grey", _meaningless([[frame.convert("L") for frame in clip] for clip in clips])
-    # With real labels, groups that are too large show as a prediction under that with the true groups.
     paths = [path for folder in products[:12] for path in sorted(folder.iterdir())[:10]]
     frames = [(one, path.parent.name, str(path)) for path in paths for one in _filmed(read_image(path), 0.1, rng)]
-    yield "Clips of 12 Office-31 products", [frames]
+    yield "Clips of 12 kinds of product, real labels", [frames]
     yield "Edited Office-31, chance 33.3", _exported(amazon := _folders(products))
     yield "Office-31, amazon", [amazon]
     yield "Caltech-101, 21 other classes", [_folders(sorted(root.glob("caltech101/*/*"))[2::5])]
@@ -173,19 +186,24 @@ def _measured(target: Labelled) -> list[float]:
     result = Ranking(target, MODEL, config).run()
     row, copies, groups = result.table.iloc[0], result.copies, [group for *_, group in target]
     assert copies
-    true = math.nan
-    if len(set(groups)) < len(groups):
-        true = float(predicted_accuracy(_features(copies.given), copies.given.labels, groups=groups))
-    figures = result.ungrouped.get(MODEL, row[PREDICTED]), *row[[PREDICTED, "predicted_low", "predicted_high"]], true
-    return [len(target), copies.count, len(copies.groups), *100 * np.array(figures, float)]
+    predict = partial(predicted_accuracy, _features(copies.given), copies.given.labels)
+    true = float(predict(groups=groups)) if len(set(groups)) < len(groups) else math.nan
+    alone = float(predict(groups=replace(copies, scenes=[]).images.groups)) if copies.scenes else math.nan
+    without, predicted = (
+        result.ungrouped.get(MODEL, row[PREDICTED]),
+        row[[PREDICTED, "predicted_low", "predicted_high"]],
+    )
+    return [len(target), copies.count, *100 * np.array([without, alone, true, *predicted], float)]
 
 
 def predictions(cases: Callable[[Path], Cases], root: Path) -> None:
-    print_header("Target", "Images", "Near copies", "Groups", "Without groups", "Predicted", "With the true groups")
+    print_header(
+        "Target", "Images", "Near copies", "Without groups", "Without scenes", "Predicted", "With the true groups"
+    )
     for name, draws in cases(root):
-        *counts, without, grouped, low, high, true = np.mean(list(map(_measured, draws)), 0)
-        figures = f"{without:.1f}", f"{grouped:.1f} ({low:.1f} to {high:.1f})", "" if np.isnan(true) else f"{true:.1f}"
-        print_row(name, *(f"{count:,.0f}" for count in counts), *figures)
+        images, count, *figures = np.mean(list(map(_measured, draws)), 0)
+        without, alone, true, grouped, low, high = ("" if np.isnan(one) else f"{one:.1f}" for one in figures)
+        print_row(name, f"{images:,.0f}", f"{count:,.0f}", without, alone, f"{grouped} ({low} to {high})", true)
 
 
 def _crop(path: Path, seed: int) -> Image.Image:

@@ -1,7 +1,7 @@
 """Finds a data set's near copies, such as video frames and augmented exports, and makes groups of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,19 +9,23 @@ from pathlib import Path
 import pandas as pd
 import torch
 from scipy.cluster.hierarchy import DisjointSet
+from torch import Tensor
 
 from otce.data.dataset import ImageSet, Sample
 from otce.data.groups import merged_groups
 from otce.data.likeness import COPY_EVIDENCE, Link, find_links
 from otce.data.readers.names import TEST, TRAIN, VALIDATION
+from otce.data.scenes import LEAST_SHARE, find_scene_links
 from otce.data.splits import Split
-from otce.data.thumbnails import thumbnails_of
+from otce.data.thumbnails import Thumbnails, thumbnails_of
 from otce.schema.run import GROUP
 from otce.store.cache import Cache
 from otce.transport.precision import exact_products
 
 _PARTS = (TRAIN, VALIDATION, TEST)
 _MOST_NAMED_CLASSES = 5
+
+type Search = Callable[[Thumbnails, Tensor, Tensor], list[Link]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class NearCopies:
     groups: list[list[Sample]] = field(default_factory=list)
     # A validation or test image of the given split, by its fingerprint, to a near copy in an earlier part.
     originals: dict[str, Sample] = field(default_factory=dict)
+    # Where much of the set is near copies: the groups again, joined with the images that may show the same scenes.
+    scenes: list[list[Sample]] = field(default_factory=list)
 
     @property
     def count(self) -> int:
@@ -47,8 +53,9 @@ class NearCopies:
             return self.given
         samples, names = self.given.samples, merged_groups(self.given.samples)
         name_of = {one.fingerprint: name for one, name in zip(samples, names, strict=True)}
-        joined = DisjointSet(name_of[one.fingerprint] for group in self.groups for one in group)
-        for first, *others in self.groups:
+        groups = self.scenes or self.groups
+        joined = DisjointSet(name_of[one.fingerprint] for group in groups for one in group)
+        for first, *others in groups:
             for other in others:
                 joined.merge(name_of[first.fingerprint], name_of[other.fingerprint])
         least = {name: lowest for subset in joined.subsets() if (lowest := min(subset)) for name in subset}
@@ -75,6 +82,11 @@ class NearCopies:
             f"Of the {len(_distinct(self.given.samples))} images, {self.count} are near copies, "
             f"in {len(self.groups)} group{'s' * (len(self.groups) > 1)} of up to {len(self.groups[0])}. {done}."
         )
+        if self.scenes:
+            found += (
+                " As they are so many, the closest look-alikes in a class may be frames of one scene, and stay together"
+                f" too: that makes {len(self.scenes)} groups of up to {len(self.scenes[0])}."
+            )
         return [f"{found} {effect}".strip(), *self._swallowed()]
 
     def _swallowed(self) -> list[str]:
@@ -103,14 +115,19 @@ def find_near_copies(images: ImageSet, cache: Cache, treatment: str = GROUP) -> 
     samples = _distinct(images.samples)
     training, held_out = [one for one in samples if one.split == TRAIN], [one for one in samples if one.split != TRAIN]
     rows = {one.fingerprint: row for row, one in enumerate(samples)}
-    links = [
-        Link(rows[among[first].fingerprint], rows[among[second].fingerprint], evidence)
-        for among, queries in ((training, training), (samples, held_out))
-        for first, second, evidence in _cached_links(among, queries, images.root, cache)
-    ]
-    links.sort(key=lambda link: (-link.evidence, link))
+
+    def of_all(links: Iterable[Link], among: Sequence[Sample]) -> list[Link]:
+        return [Link(*(rows[among[row].fingerprint] for row in link[:2]), link.evidence) for link in links]
+
+    links = of_all(_copy_links(training, training, images.root, cache), training)
+    links = sorted(links + _copy_links(samples, held_out, images.root, cache), key=_surest_first)
     within = [link for link in links if samples[link.first].split == samples[link.second].split]
-    return NearCopies(images, treatment == GROUP, _groups(samples, within, images), _originals(samples, links))
+    groups, scenes = _groups(samples, within, images), list[list[Sample]]()
+    if treatment == GROUP and (further := _scene_links(training, groups, images.root, cache)):
+        scenes = _groups(samples, within + of_all(further, training), images)
+    return NearCopies(
+        images, treatment == GROUP, groups, _originals(samples, links), [] if scenes == groups else scenes
+    )
 
 
 def _originals(samples: Sequence[Sample], links: Sequence[Link]) -> dict[str, Sample]:
@@ -134,18 +151,38 @@ def _distinct(samples: Iterable[Sample]) -> list[Sample]:
     return list({one.fingerprint: one for one in ordered}.values())[::-1]
 
 
-def _cached_links(samples: Sequence[Sample], queries: Sequence[Sample], root: Path, cache: Cache) -> list[Link]:
-    if len(samples) < 2 or not queries:
+def _copy_links(samples: Sequence[Sample], queries: Sequence[Sample], root: Path, cache: Cache) -> list[Link]:
+    asked = {one.fingerprint for one in queries}
+    rows = [row for row, one in enumerate(samples) if one.fingerprint in asked]
+    return _cached_links(find_links, samples, rows, root, cache) if len(samples) > 1 and rows else []
+
+
+def _scene_links(samples: Sequence[Sample], groups: Sequence[Sequence[Sample]], root: Path, cache: Cache) -> list[Link]:
+    """The surest first, and none unless enough of the samples are in the groups."""
+    first = {one.fingerprint: group[0].fingerprint for group in groups for one in group}
+    if sum(one.fingerprint in first for one in samples) <= LEAST_SHARE * len(samples):
         return []
-    fingerprints, asked = [one.fingerprint for one in samples], {one.fingerprint for one in queries}
-    labels = pd.factorize(pd.Series([one.label for one in samples]))[0].tolist()
-    rows = [row for row, fingerprint in enumerate(fingerprints) if fingerprint in asked]
-    stage, inputs = cache.stage("near_copies", _cached_links), [fingerprints, labels, rows]
-    if (links := stage.lookup(inputs)) is None:
+    numbers = _numbered([first.get(one.fingerprint, one.fingerprint) for one in samples])
+    return sorted(_cached_links(find_scene_links, samples, numbers, root, cache), key=_surest_first)
+
+
+def _cached_links(find: Search, samples: Sequence[Sample], given: list[int], root: Path, cache: Cache) -> list[Link]:
+    """What `find` makes of the samples' thumbnails, their labels and `given`."""
+    labels = _numbered([one.label for one in samples])
+    stage = cache.stage("near_copies", _cached_links, find)
+    if (links := stage.lookup(inputs := [find.__name__, [one.fingerprint for one in samples], labels, given])) is None:
         with exact_products(torch.device("cpu")):
-            links = find_links(thumbnails_of(samples, root, cache), torch.tensor(labels), torch.tensor(rows))
+            links = find(thumbnails_of(samples, root, cache), torch.tensor(labels), torch.tensor(given))
         stage.write(inputs, links)
     return [Link(*link) for link in links]
+
+
+def _numbered(names: list[str]) -> list[int]:
+    return pd.factorize(pd.Series(names))[0].tolist()
+
+
+def _surest_first(link: Link) -> tuple[float, Link]:
+    return -link.evidence, link
 
 
 def _groups(samples: Sequence[Sample], links: Sequence[Link], given: ImageSet) -> list[list[Sample]]:

@@ -84,7 +84,8 @@ def _ranked(scores: Tensor) -> Tensor:
     return scores.topk(max(ranks, default=-1) + 1).indices[:, ranks]
 
 
-def _blocks(queries: Tensor, columns: int) -> tuple[Tensor, ...]:
+def blocks(queries: Tensor, columns: int) -> tuple[Tensor, ...]:
+    """The queries in parts whose scores against that many `columns` take bounded memory."""
     return queries.split(min(_QUERIES_AT_ONCE, max(1, _BLOCK_ENTRIES // columns)))
 
 
@@ -94,7 +95,7 @@ def nearest_by_shape(grey: Tensor, queries: Tensor, gallery: Tensor) -> Shortlis
     # Tiles whose products stay in the processor's cache.
     tiles = [_halves(tile) for tile in shapes.split(_TILE_COLUMNS)]
     parts = []
-    for block in _blocks(queries, len(gallery)):
+    for block in blocks(queries, len(gallery)):
         posed = _posed_shapes(grey[block])
         even, odd = _halves(posed[:, ::2].flatten(0, 1))
         products = ((odd @ negated.T).abs_().addmm_(even, kept.T) for kept, negated in tiles)
@@ -109,7 +110,7 @@ def nearest_by_layout(layouts: Tensor, classes: Sequence[tuple[Tensor, Tensor]])
     """The rows with the nearest `layouts`: of all, and of the query's class. A class is its queries and its rows."""
     offsets, anywhere, in_class = layouts.square().sum(1) / 2, [], []
     for queries, gallery in classes:
-        for block in _blocks(queries, len(layouts)):
+        for block in blocks(queries, len(layouts)):
             scores = inner_products(layouts[block], layouts).sub_(offsets)
             scores[torch.arange(len(block)), block] = -torch.inf
             anywhere.append(Shortlist.unposed(_ranked(scores)))

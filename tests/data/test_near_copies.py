@@ -1,6 +1,7 @@
 """Finding near copies, and making groups of them."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from otce.data.episodes import Episodes
 from otce.data.likeness import find_links
 from otce.data.near_copies import find_near_copies
 from otce.data.readers.labelled import read_images
+from otce.data.scenes import find_scene_links
+from otce.data.thumbnails import Thumbnails
 from otce.errors import InputError
 from otce.schema.finetune import EpisodesConfig
 from otce.store.cache import Cache
@@ -59,6 +62,41 @@ def test_a_video_is_one_group_through_its_pauses(cache):
 def test_frames_that_are_half_hidden_are_known_by_their_colours(cache):
     frames = [(Image.blend(scene(99), scene(100 + number).convert("L").convert("RGB"), 0.4), 0) for number in range(3)]
     assert found(frames + DISTINCT, cache) == [[0, 1, 2]]
+
+
+def clips():
+    """Two near copies of each scene, and a frame of its far corner that shares only its light."""
+    items = []
+    for seed, tint in enumerate(product((30, 90, 220), repeat=3)):
+        wide = Image.blend(scene(200 + seed, 96), Image.new("RGB", (96, 96), tint), 0.75)
+        near, far = wide.crop((0, 0, 48, 48)), wide.crop((48, 48, 96, 96))
+        items += [(frame, seed % 2) for frame in (near, view(near, 2), far)]
+    return items
+
+
+def test_where_most_are_copies_further_frames_stay_with_them_and_are_not_counted(tmp_path):
+    items = clips()
+    copies = find_near_copies(read_images(items), Cache(tmp_path / "first"))
+    assert rows_of(copies) == [[row, row + 1] for row in range(0, 81, 3)]
+    groups = copies.images.groups.view(27, 3)
+    assert (groups[:, 0] == groups[:, 2]).sum() > 20
+    assert len(groups[:, 0].unique()) > 20
+    assert "frames of one scene" in copies.notes()[0]
+    turned = find_near_copies(read_images([(one, "ba"[label]) for one, label in items[::-1]]), Cache(tmp_path))
+    assert [one.group for one in turned.images.samples[::-1]] == [one.group for one in copies.images.samples]
+
+
+def test_look_alikes_stay_apart_where_copies_are_few_or_the_user_has_grouped_them(cache):
+    few = [item for row, item in enumerate(clips()) if row % 3 != 1 or row < 15]
+    for images in (read_images(few), with_groups(clips(), [f"{row // 3} {row % 3 // 2}" for row in range(81)])):
+        copies = find_near_copies(images, cache)
+        assert copies.groups
+        assert not copies.scenes
+
+
+def test_blank_images_and_a_class_of_one_make_no_scenes():
+    blank = Thumbnails.of(torch.zeros(9, 32, 32, 3, dtype=torch.uint8))
+    assert find_scene_links(blank, torch.arange(9) // 8, torch.arange(9) // 2) == []
 
 
 def test_similar_is_not_the_same(cache):

@@ -10,6 +10,7 @@ from otce.data.dataset import ImageSet, Sample
 from otce.data.near_copies import find_near_copies
 from otce.data.readers.names import TEST, TRAIN
 from otce.data.readers.sequences import VideoSequence
+from otce.schema.run import COUNT
 from otce.store.cache import Cache
 from otce.store.keys import array_digest
 
@@ -22,7 +23,7 @@ def frame_notes(sequences: Sequence[VideoSequence], cache: Cache) -> list[str]:
         for split, frames in ((TRAIN, one.train), (TEST, one.test))
         for pixels in frames.pixels
     ]
-    copies = find_near_copies(ImageSet(samples, [one.name for one in sequences]), cache)
+    copies = find_near_copies(ImageSet(samples, [one.name for one in sequences]), cache, COUNT)
     if not (copies.groups or copies.originals):
         return []
     return [
