@@ -107,7 +107,7 @@ def _filmed(photo: Image.Image, speed: float, rng: np.random.Generator) -> list[
 
 
 def design(root: Path) -> Cases:
-    """The method's constants were chosen on these, or on parts of them."""
+    """The method was designed with these in view."""
     signs = _folders(sorted(root.glob("gtsrb/train/*")), lambda path: str(path).rpartition("_")[0])
     order = np.random.default_rng(0).permutation(len(signs))
     yield f"GTSRB, whose head tests at {_sign_accuracy(root):.1f}", [signs]

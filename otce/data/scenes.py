@@ -1,7 +1,7 @@
 """In a set that is largely near copies, links the frames of a scene that no longer agree pixel by pixel.
 
 The copies that were found show what changes within a scene of this set, such as the exposure or the zoom. A distance
-that discounts those changes is learnt from them, as in Koestinger et al.'s KISSME. docs/near_copies.md has the method.
+that discounts those changes is learnt from them, as in KISSME. docs/near_copies.md has the method.
 """
 
 import torch
