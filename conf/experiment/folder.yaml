@@ -4,3 +4,6 @@ defaults:
 
 name: folder
 analyses: [selection, auxiliary]
+pretrain:
+  # A mirror can change the class, as of a letter or a road sign.
+  flip: false
