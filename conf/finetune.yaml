@@ -30,6 +30,7 @@ hydra:
 
         otce-finetune                                                 few-shot episodes on rendered data
         otce-finetune source=resnet18.tv_in1k target=my/images        <class>/<image>; saves the model
+        otce-finetune source=outputs/my-ranking target=my/images      the same from a ranking's winner
         otce-finetune experiment=mnist_omniglot data.root=data        a published benchmark (arXiv 2207.05510)
         otce-finetune experiment=fewshot data.source=a data.target=b  episodes on your own images
         otce-finetune recipes.mine.finetune.steps=50 recipes.mine.control=finetune 'methods=[mine]'

@@ -29,7 +29,7 @@ EPISODES = ["experiment=mnist_omniglot", "backbones=[lenet]", "methods=[otce_fin
     [
         ("train", 11, "transfers.csv", ["data.root=data", "source_domain=art", "analyses=[]", *TINY]),
         ("finetune", 5, "episodes.csv", [*EPISODES, *SHORT, "episodes.count=2", "pretrain.epochs=1"]),
-        ("finetune", 4, "predictions.csv", ["source=source", "target=data/art", *SHORT]),
+        ("finetune", 4, "predictions.csv", ["source=source", "target=data/art", *SHORT, "split.validation=0.5"]),
     ],
 )
 def test_a_killed_run_ends_as_an_unbroken_one(

@@ -3,12 +3,13 @@ name: own_images
 
 recipes:
   otce_finetune:
-    head: { start: validated, learning_rate: 1e-3 }
+    head: { start: class_means, sharpness: 5, learning_rate: 1e-3, retuned: true }
     finetune:
-      steps: 150
+      steps: 50
       epochs: 10
-      batch_size: 32
-      learning_rate: 1e-4
+      batch_size: 16
+      learning_rate: null
+      label_smoothing: 0.1
       weight_decay: 0.01
       schedule: cosine
       batch_norm: frozen

@@ -8,7 +8,7 @@ from otce.cli.launch import launch
 from otce.cli.overrides import with_experiment
 from otce.schema.finetune import FinetuneConfig
 lazy from otce.studies.fewshot.study import FewShotStudy
-lazy from otce.studies.finetuning.report import EXPORTS, export_finetuned, export_model
+lazy from otce.studies.finetuning.report import EXPORTS, export_finetuned, save_model
 lazy from otce.studies.finetuning.study import Finetuning
 lazy from otce.studies.measurements import Part
 lazy from otce.sweeps.exports import KINDS, export_part, export_rows, printed_tables
@@ -39,15 +39,10 @@ def _one_target(config: FinetuneConfig) -> Path:
     with running(config, study.identity, EXPORTS, study) as job:
         result = study.run(job.fitter(config))
         with job.writing() as folder:
-            export_model(result, folder)
-        diagnostics = study.diagnostics(result)
+            save_model(result, folder)
+        # The model is safe by now, whatever becomes of a format or a figure.
         with job.writing() as folder:
-            summary = export_finetuned(result, diagnostics, folder)
-        low, high = summary["test_accuracy_interval"]
-        job.result.append(
-            f"Model: {folder / 'model'}\nTest accuracy: {summary['test_accuracy']:.1%} "
-            f"(95% interval {low:.1%} to {high:.1%}) on {summary['images']['test']} images"
-        )
+            job.result.append(export_finetuned(result, folder))
     return folder
 
 

@@ -19,6 +19,7 @@ from otce.schema.training import TrainingConfig
 
 META_LEARNERS = ("maml", "matchingnet", "protonet", "relationnet")
 TUNED, CONTROL = "otce_finetune", "control"
+BEST, FINETUNED = "best", "finetuned"
 BENCHMARKS = ("rendered", "custom", "mnist_omniglot", "caltech101_miniimagenet")
 
 
@@ -119,14 +120,14 @@ class MetaConfig:
 class SplitConfig:
     """The shares of one's own images that are held out, where the folder gives no split."""
 
-    validation: float = 0.15
-    """The share of each class that chooses the weights."""
+    validation: float = 0.33
+    """The share of the training images in each of the folds on which finetuning must beat the frozen head."""
     test: float = 0.2
     """The share of each class that the accuracy is measured on."""
 
     def __post_init__(self) -> None:
-        usable = self.validation > 0 and self.test > 0 and self.validation + self.test < 1
-        require(usable, "split.validation and split.test", "positive, with a sum under 1", (self.validation, self.test))
+        require(0 < self.test < 1, "split.test", "above 0 and under 1", self.test)
+        require(0 <= self.validation < 1, "split.validation", "at least 0 and under 1", self.validation)
 
 
 @dataclass
@@ -138,15 +139,21 @@ class FinetuneConfig(TrainingConfig):
     """The side of the images, in pixels."""
 
     source: Any = None
-    """The model to start from: a timm name, a saved source's folder, module:function, or {model:...,weights:...}."""
+    """The model to start from: a ranking's folder for its winner, or any model that a ranking's sources take."""
     source_images: Any = None
     """The labelled images that the source was trained on, for the transport term."""
     target: Any = None
     """Your labelled images: a folder, a table, or a torch Dataset or LightningDataModule as module:function."""
     method: str = TUNED
     """The recipe to finetune by."""
-    bolder_attempts: int = 2
-    """Further runs, each at five times the learning rate, for as long as the validation images gain."""
+    bolder_attempts: int = 1
+    """Further attempts, each at five times the learning rate, for as long as each beats the one before."""
+    ship: str = BEST
+    """best keeps the frozen source unless finetuning beats it on validation images. finetuned never keeps it."""
+    refit: bool = True
+    """Once the accuracy is measured, train again with the test images too, unless the data give them as such."""
+    export: list[str] = field(default_factory=list)
+    """Further formats to write the model in, which load without this package: [timm,onnx]."""
     split: SplitConfig = field(default_factory=SplitConfig)
 
     data: BenchmarkDataConfig = field(default_factory=BenchmarkDataConfig)
@@ -163,6 +170,9 @@ class FinetuneConfig(TrainingConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least("bolder_attempts", self.bolder_attempts, 0)
+        require_choice("ship", self.ship, (BEST, FINETUNED))
+        can_choose = self.split.validation > 0 or self.ship == FINETUNED
+        require(can_choose, "split.validation", f"above 0, unless ship={FINETUNED} leaves nothing to choose", 0)
         require_shard(self.shard, self.shards, self.episodes.count if self.is_benchmark else 1)
         require_image_size("image_size", self.image_size)
         if TUNED in self.recipes:
@@ -175,7 +185,7 @@ class FinetuneConfig(TrainingConfig):
         if self.is_benchmark:
             self._check_benchmark()
         else:
-            require(bool(self.source), "source", "a saved source's folder or a timm name", self.source)
+            require(bool(self.source), "source", "a model, or a ranking's folder", self.source)
             require(
                 bool(self.target), "target", "a folder of <class>/<image>, or a list of paths and labels", self.target
             )
@@ -196,6 +206,11 @@ class FinetuneConfig(TrainingConfig):
     def is_benchmark(self) -> bool:
         """Whether the job runs few-shot episodes."""
         return bool(self.backbones)
+
+    @property
+    def is_on_own_images(self) -> bool:
+        """Whether the job makes one model of a user's images."""
+        return not self.is_benchmark
 
     def _check_benchmark(self) -> None:
         for key in ("source", "source_images", "target"):

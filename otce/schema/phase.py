@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from otce.errors import InputError
 from otce.schema.checks import inside, require, require_at_least, require_choice, require_positive, require_within
 from otce.schema.components import as_component, checked_components, require_component
 from otce.schema.trainer import TRAINER_ARGUMENTS, TrainerArguments
@@ -58,14 +59,16 @@ class PhaseConfig:
     """Images a step, over all devices."""
     optimiser: Any = "adamw"
     """adamw, sgd with momentum 0.9, or any torch optimiser as a _target_."""
-    learning_rate: float = 1e-4
-    """The backbone's learning rate, at the schedule's peak."""
+    learning_rate: float | None = 1e-4
+    """The backbone's learning rate, at the schedule's peak. On your own images, null measures one for the model."""
     weight_decay: float = 0.0
     """The optimiser's weight decay."""
     schedule: Any = "constant"
     """constant, cosine with a warm-up, or any torch scheduler as a _target_."""
     loss: Any = None
     """A module or function of (logits, labels) in place of the cross entropy, as a _target_."""
+    label_smoothing: float = 0.0
+    """The share of each label that the cross entropy spreads over all classes. A loss of your own does not get it."""
     batch_norm: str = "separate"
     """BatchNorm's statistics: separate for each domain's batch, joint for both, or frozen."""
     validation: float | None = None
@@ -79,12 +82,14 @@ class PhaseConfig:
     def __post_init__(self) -> None:
         self.optimiser, self.schedule, self.loss = map(as_component, (self.optimiser, self.schedule, self.loss))
 
-    def check(self) -> None:
-        """Raises for a value that cannot be used."""
+    def check(self, may_measure: bool = False) -> None:
+        """Raises for a value that cannot be used. A job that `may_measure` the learning rate needs none."""
         require_at_least("steps", self.steps, 0)
         require_at_least("epochs", self.epochs, 0)
         require_at_least("batch_size", self.batch_size, 2)
-        require_positive("learning_rate", self.learning_rate)
+        if self.learning_rate is not None or not may_measure:
+            require_positive("learning_rate", self.rate)
+        require_within("label_smoothing", self.label_smoothing, 0, 0.9)
         require_within("weight_decay", self.weight_decay, 0, 10)
         require_component("optimiser", self.optimiser, ("adamw", "sgd"))
         for name, ours in (("lr", "learning_rate"), ("weight_decay", "weight_decay")):
@@ -100,6 +105,13 @@ class PhaseConfig:
         TrainerArguments(**self.trainer).check()
         with inside("augment"):
             self.augment.check()
+
+    @property
+    def rate(self) -> float:
+        """The learning rate, which must be known by now."""
+        if self.learning_rate is None:
+            raise InputError("learning_rate must be a number: only finetuning on your own images measures one")
+        return self.learning_rate
 
     @property
     def runs(self) -> bool:
@@ -133,9 +145,9 @@ class PretrainConfig(PhaseConfig):
     saved_samples: int = SAVED_SAMPLES
     """The most source images whose features are saved with the source, and so seen by a score."""
 
-    def check(self) -> None:
+    def check(self, may_measure: bool = False) -> None:
         """Raises for a value that cannot be used."""
-        super().check()
+        super().check(may_measure)
         require(self.runs, "epochs", "an integer of at least 1", self.epochs)
         if self.classes is not None:
             require_at_least("classes", self.classes, 2)

@@ -6,7 +6,7 @@ from typing import Any
 
 from otce.schema.checks import inside, require, require_at_least, require_choice, require_positive, require_within
 from otce.schema.components import as_component, require_component
-from otce.schema.phase import PhaseConfig
+from otce.schema.phase import AugmentConfig, PhaseConfig
 
 
 @dataclass
@@ -16,9 +16,9 @@ class StageConfig(PhaseConfig):
     pairs: int = 1
     """Pairs of source and target mini-batches a step, solved as one batch."""
 
-    def check(self) -> None:
+    def check(self, may_measure: bool = False) -> None:
         """Raises for a value that cannot be used."""
-        super().check()
+        super().check(may_measure)
         require_at_least("pairs", self.pairs, 1)
         require(self.loss is None, "loss", "unset, as the stage's loss is the entropy", self.loss)
 
@@ -60,7 +60,7 @@ class NewHeadConfig:
     """The classifier that finetuning starts from."""
 
     start: str = "random"
-    """random, class_means, retrained (the papers'), tuned, or validated: retrained unless tuned is clearly better."""
+    """random, class_means, retrained (the papers') or tuned. A regression starts from its tuned head unless random."""
     views: int = 1
     """Augmented views of each image that the head is fitted to."""
     sharpness: float = 10.0
@@ -71,10 +71,12 @@ class NewHeadConfig:
     """Shrink towards the source classes that the transport plan matches instead."""
     learning_rate: float | None = None
     """The head's learning rate. By default the finetuning's."""
+    retuned: bool = False
+    """On your own images, end with the tuned head of the finetuned features."""
 
     def check(self) -> None:
         """Raises for a value that cannot be used."""
-        require_choice("start", self.start, ("random", "class_means", "retrained", "tuned", "validated"))
+        require_choice("start", self.start, ("random", "class_means", "retrained", "tuned"))
         require_at_least("views", self.views, 1)
         require_positive("sharpness", self.sharpness)
         require_within("shrinkage", self.shrinkage, 0, 0.9)
@@ -103,11 +105,14 @@ class RecipeConfig:
     def __post_init__(self) -> None:
         self.module = as_component(self.module)
 
-    def check(self) -> None:
+    def check(self, on_own_images: bool = False) -> None:
         """Raises for a value that cannot be used, or a recipe that would train nothing."""
-        for name in ("stage", "head", "finetune", "transport"):
+        for name in ("stage", "head", "transport"):
             with inside(name):
                 getattr(self, name).check()
+        with inside("finetune"):
+            self.finetune.check(may_measure=on_own_images)
+        require(on_own_images or not self.head.retuned, "head.retuned", "false but on your own images", True)
         require_within("entropy_weight", self.entropy_weight, 0, 1000)
         require_component("module", self.module)
         if self.head.start == "random" or self.module:
@@ -120,6 +125,12 @@ class RecipeConfig:
         """The same recipe with no use of the source's data. The stage's steps go to the finetuning."""
         finetune = replace(self.finetune, steps=self.finetune.steps + self.stage.steps)
         return RecipeConfig(head=replace(self.head, coupled=False), finetune=finetune, module=self.module)
+
+    @property
+    def is_tuned_head(self) -> bool:
+        """Whether it only fits the tuned head to the frozen features of the images as they are."""
+        trains = self.stage.runs or self.finetune.runs
+        return self.head.start == "tuned" and not trains and self.finetune.augment == AugmentConfig()
 
     @property
     def uses_transport(self) -> bool:

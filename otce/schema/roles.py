@@ -21,7 +21,7 @@ TEXT = (
 )
 # They change where and how fast a run goes, and not what it finds.
 INCIDENTAL = (
-    *(*OUTPUT_PATHS, "logger", "recompute"),
+    *(*OUTPUT_PATHS, "logger", "recompute", "export"),
     *(f"trainer.{name}" for name in ("accelerator", "workers", "batch_size", *COSMETIC_ARGUMENTS)),
 )
 # They choose a job's share of a study.

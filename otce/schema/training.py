@@ -37,4 +37,9 @@ class TrainingConfig(CommandConfig):
         for name, recipe in self.recipes.items():
             require_run_name("a recipe's name", name)
             with inside(f"recipes.{name}"):
-                recipe.check()
+                recipe.check(self.is_on_own_images)
+
+    @property
+    def is_on_own_images(self) -> bool:
+        """Whether the job makes one model of a user's images."""
+        return False

@@ -115,11 +115,13 @@ def _in_finetuning(config: FinetuneConfig) -> _Unread:
             BENCHMARK_SECTIONS,
             f"it is for the few-shot benchmarks, and your images train by recipes.{config.method}.*",
         )
-        yield [f"recipes.{config.method}.finetune.validation"], "split.validation gives the validation images"
+        if config.recipes[config.method].is_tuned_head:
+            yield ["ship"], f"method={config.method} finetunes nothing"
         if methods.isdisjoint((TUNED, CONTROL)):
             yield ["bolder_attempts"], f"only {TUNED}, {CONTROL} and recipes that start from them make further attempts"
         return
-    yield ["bolder_attempts", "split", "budget.image_size"], "it is for your own images, and this is a benchmark"
+    own = ["bolder_attempts", "ship", "refit", "export", "split", "budget.image_size"]
+    yield own, "it is for your own images, and this is a benchmark"
     if config.data.name == "custom":
         yield ["data.root", "data.split"], "data.source and data.target give the images"
     else:

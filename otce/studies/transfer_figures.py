@@ -38,22 +38,18 @@ def draw_features(diagnostics: dict[str, dict[str, Any]]) -> Figure:
 
 
 def draw_training(training: dict[str, Any]) -> Figure:
-    """The loss and the entropy of each phase by step, and the validation accuracy with the step that was kept."""
+    """The loss and the entropy of each phase, by step."""
     panels = [
         (f"{phase.capitalize()}: {title}", curve, key)
         for phase, curve in training["curves"].items()
         for key, title in (("loss", "loss"), ("entropy", "H(Yt|Ys) in nats"))
         if all(key in point for point in curve) and (phase, key) != ("stage", "loss")
     ]
-    panels += [("Validation accuracy", training["checks"], "accuracy")] if training["checks"] else []
     figure = Figure(figsize=(3.2 * len(panels), 2.7), layout="constrained")
     for axis, (title, curve, key) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         axis.plot([point["step"] for point in curve], [point[key] for point in curve], ".-", color=COLOURS[0])
         axis.set_title(title, fontsize=10)
         axis.set_xlabel("Step")
-        if key == "accuracy":
-            axis.plot(training["selected"]["step"], training["selected"][key], "o", color=COLOURS[5], label="kept")
-            axis.legend(loc="lower right")
     return figure
 
 

@@ -36,6 +36,16 @@ def batch_rows(count: int, size: int, seed: int, step: int) -> NDArray[np.int64]
     return np.concatenate([_order(count, seed, k)[max(start - k * count, 0) : stop - k * count] for k in passes])
 
 
+def targets_of(images: ImageSet) -> Tensor:
+    """What a model is to predict of each image, (n,): its value in a regression target, and otherwise its class."""
+    return images.labels if images.values is None else images.values
+
+
+def _labelled(images: ImageSet, rows: list[int]) -> dict[str, Any]:
+    targets = targets_of(images)[rows]
+    return {"pixels": images.pixels(rows), "labels": targets.float() if targets.is_floating_point() else targets}
+
+
 class _EpochSteps:
     """The steps of the Trainer's current epoch."""
 
@@ -100,6 +110,8 @@ class SourceBatches(NamedTuple):
 class ImageDataModule(StepDataModule):
     """Augmented and normalised batches of `(images, labels)`, shaped (n, 3, size, size) and (n,).
 
+    The labels of a regression target are its values.
+
     With a `source`, a training batch is `(images, labels, source_inputs, source_labels)`, and the target's part is
     what it would be without one. For the OTCE stage, `by_source` pairs the validation batches too, and counts epochs
     in passes over the source.
@@ -148,12 +160,10 @@ class ImageDataModule(StepDataModule):
     def training_batch(self, step: int) -> dict[str, Any]:
         """Bytes, which `on_after_batch_transfer` augments on the device."""
         rows = self.rows("target", len(self.train), self.phase.batch_size, step)
-        return {"pixels": self.train.pixels(rows), "labels": self.train.labels[rows], "step": step} | self._source_part(
-            step
-        )
+        return _labelled(self.train, rows) | {"step": step} | self._source_part(step)
 
     def _validation_batch(self, rows: list[int]) -> dict[str, Any]:
-        batch = {"pixels": self.validation.pixels(rows), "labels": self.validation.labels[rows]}
+        batch = _labelled(self.validation, rows)
         return batch | (self._source_part(rows[0], whole=True) if self.by_source else {})
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:

@@ -26,7 +26,7 @@ def optimisation(groups: list[dict[str, Any]], phase: PhaseConfig, trainer: Trai
         # In mixed precision, Lightning cannot clip the gradients of a fused optimiser.
         optimizer = make(groups, fused=not (trainer.gradient_clip_val and trainer.precision.endswith("mixed")))
     else:
-        optimizer = build(phase.optimiser, groups, lr=phase.learning_rate)
+        optimizer = build(phase.optimiser, groups, lr=phase.rate)
     if phase.schedule == "constant":
         return optimizer
     if phase.schedule == "cosine":

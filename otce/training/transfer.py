@@ -21,9 +21,9 @@ from otce.schema.recipe import RecipeConfig
 from otce.schema.solver import SolverConfig
 from otce.seeding import seeded
 from otce.store.keys import derive_seed
-from otce.training.data_modules import ImageDataModule, SourceBatches, batch_rows
+from otce.training.data_modules import ImageDataModule, SourceBatches, batch_rows, targets_of
 from otce.training.fit import Fit, Fitter
-from otce.training.heads.initial import ScaledHead, fitted_head, validated_head
+from otce.training.heads.initial import ScaledHead, fitted_head
 from otce.training.modules.finetune import FinetuneModule
 from otce.training.modules.otce_stage import OTCEStageModule
 from otce.training.pretrain import with_validation
@@ -68,7 +68,7 @@ class Transfer:
         self._stage_validation = held_out if stage_share else None
         self._validation = held_out if share or validation else None
         with seeded(derive_seed(seed, "finetune")):
-            self.model = source.for_classes(target.classes)
+            self.model = source.for_classes(target.classes) if target.values is None else source.for_regression()
         self.model.preprocessing = source.preprocessing.with_range(target.level_range)
         self.fits: dict[str, Fit] = {}
         self._users_module: LightningModule | None = None
@@ -109,7 +109,7 @@ class Transfer:
 
     @torch.no_grad()
     def logits(self, images: ImageSet) -> Tensor:
-        """The finetuned model's, (n, classes). A user's module gives them by its own `forward`."""
+        """The finetuned model's, (n, classes), or values (n, 1). A user's module gives them by its own `forward`."""
         config, description = self.fitter.config, f"test {self.name}"
         if self._users_module is None:
             return self.model.head(embed(self.model, images, config, description))
@@ -152,18 +152,8 @@ class Transfer:
         features = outputs_of(backbone, self._views(batches), views * count, config, f"embed {self.name}")
         # The views of an image are held out together.
         groups = (torch.arange(count) if self.target.groups is None else self.target.groups).repeat(views)
-        labels = self.target.labels.repeat(views)
-
-        def head(start: str) -> ScaledHead:
-            recipe = replace(self.recipe, head=replace(self.recipe.head, start=start))
-            return fitted_head(features, labels, groups, self.source, recipe, self.solver, self.seed, self.fitter)
-
-        if (start := self.recipe.head.start) != "validated":
-            return head(start)
-        if not self._validation:
-            return head("retrained")
-        held_out = embed(self.model, self._validation, config, f"validate {self.name}")
-        return validated_head(head("retrained"), head("tuned"), held_out, self._validation.labels)
+        targets = targets_of(self.target).repeat(views)
+        return fitted_head(features, targets, groups, self.source, self.recipe, self.solver, self.seed, self.fitter)
 
     def _views(self, batches: list[list[int]]) -> Iterator[Tensor]:
         for number, rows in enumerate(batches):

@@ -260,7 +260,7 @@ def _own_images(folder, write_domains):
     write_domains(folder, ("target", "old"), classes=3, images=12)
     (folder / "source").mkdir()
     make_source().save(folder / "source")
-    out, _ = run_finetuning(folder, "method=otce_published", f"source_images={folder}/old")
+    out, _ = run_finetuning(folder, "method=otce_published", f"source_images={folder}/old", "split.validation=0.5")
     sources = [out / "model", {"model": Net(), "images": folder / "target", "image_size": 16}, Net(seed=1)]
     otce.rank(folder / "old", sources[1:], cache_dir=folder / "cache", image_size=16)
     otce.rank(folder / "target", sources[:1], cache_dir=folder / "cache")

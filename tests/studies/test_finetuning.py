@@ -1,18 +1,24 @@
 import shutil
-from contextlib import suppress
 
 import pandas as pd
 import pytest
 import timm
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageStat
+from sklearn.metrics import r2_score
 
 import otce
+from otce.cli.evaluate import evaluate
+from otce.data.readers.labelled import read_images
 from otce.errors import InputError
 from otce.store.cache import Cache
+from otce.studies.finetuning.evidence import HeldOut
 from otce.training.fit import Fitter
-from support.commands import read_curves, run_finetuning
+from otce.training.transfer import Transfer
+from support.commands import configure_evaluate, read_curves, run_finetuning
 from support.images import make_source, split_target
+
+FOLDS = "split.validation=0.5"
 
 
 @pytest.fixture
@@ -33,9 +39,9 @@ def test_the_saved_model_gives_the_reported_accuracy(method, work):
     assert summary["test_accuracy"] == sum(
         map(str.__eq__, predicted, (path.parent.name for path in paths), strict=True)
     ) / len(paths)
-    assert summary["images"] == {"train": 21, "validation": 6, "test": 9}
+    assert summary["images"] == {"train": 27, "test": 9}
     assert summary["used_otce"] == method.startswith("otce") == (summary["largest_marginal_error"] is not None)
-    assert len(model.features) == 21
+    assert len(model.features) == len(model.seen) == 27
     assert str(work) not in (out / "report.html").read_text() + (out / "model/source.json").read_text()
 
 
@@ -44,7 +50,7 @@ def test_the_stage_logs_its_entropy_and_marginal_error(work):
     curves = read_curves(out)["stage target"]
     assert curves["entropy"].count() == 4
     assert curves["marginal_error"].max() <= 1e-4
-    assert list(summary["probes"]) == ["before", "after_stage", "after_finetune"]
+    assert summary["used_otce"]
 
 
 def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
@@ -52,7 +58,7 @@ def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
     monkeypatch.setattr(timm, "create_model", lambda name, _, *card, **settings: create(name, False, *card, **settings))
     _, plain = run_finetuning(work, "source=test_resnet", "image_size=32")
     assert not plain["used_otce"]
-    assert "finetuned plainly" in plain["notes"][0]
+    assert not plain["notes"], "the default's term gains nothing, so nobody is urged to bring source images"
     _, summary = run_finetuning(
         work, "source=test_resnet", "image_size=32", f"source_images={work / 'old'}", out="other"
     )
@@ -60,15 +66,16 @@ def test_a_timm_model_uses_otce_only_with_source_images(work, monkeypatch):
 
 
 def test_test_images_change_no_weight_and_train_nothing_again(work, spy):
-    out, _ = run_finetuning(work)
+    out, first = run_finetuning(work, FOLDS)
     for path in pd.read_csv(out / "predictions.csv")["path"]:
         ImageOps.invert(Image.open(work / "target" / path)).save(work / "target" / path)
     with pytest.raises(InputError, match="another run"):
-        run_finetuning(work)
+        run_finetuning(work, FOLDS)
     fits = spy.calls(Fitter.fit)
-    run_finetuning(work, out="cached")
+    run_finetuning(work, FOLDS, out="cached")
     assert not fits
-    fresh, _ = run_finetuning(work, f"cache_dir={work / 'empty'}", out="fresh")
+    fresh, summary = run_finetuning(work, FOLDS, f"cache_dir={work / 'empty'}", out="fresh")
+    assert summary["attempts"] == first["attempts"] != []
     torch.testing.assert_close(*(otce.load_source(one / "model").state_dict() for one in (out, fresh)), atol=0, rtol=0)
 
 
@@ -79,8 +86,8 @@ def test_no_source_image_is_held_out(work):
     out, summary = run_finetuning(work, f"source_images={work / 'old'}")
     assert pd.read_csv(out / "predictions.csv")["path"].tolist() == tested[4:]
     assert "left out 4 test images that the source was trained on" in summary["notes"][0]
-    assert len(otce.load_source(out / "model").seen) == 21 + 6 + 36 + 4
-    with pytest.raises(InputError, match="trained on all the validation images"):
+    assert len(otce.load_source(out / "model").seen) == 27 + 36 + 4
+    with pytest.raises(InputError, match="trained on all the test images"):
         run_finetuning(work, f"source_images={work / 'target'}", out="same")
 
 
@@ -134,7 +141,6 @@ def test_a_rare_class_stays_in_the_model(work):
     out, summary = run_finetuning(work)
     assert summary["classes"]["rare"] == {
         "train": 1,
-        "validation": 0,
         "test": 0,
         "test_accuracy": None,
         "mistaken_for": None,
@@ -153,7 +159,10 @@ def test_a_rare_class_stays_in_the_model(work):
         (["source_images={work}/source"], "source_images .* two class folders"),
         (["method=maml"], "method must be one of"),
         (["image_size=64"], "image_size .16 px"),
-        (["split.test=0.9"], "sum under 1"),
+        (["split.test=1"], "split.test must be above 0 and under 1"),
+        (["ship=best"], "split.validation must be above 0, unless"),
+        (["ship=frozen"], "ship must be one of"),
+        (["export=[tflite]"], "each of export must be one of"),
         (["recipes.control.finetune.stpes=3"], "did you mean recipes.control.finetune.steps"),
         (["recipes.control.finetune.learning_rate=0"], "recipes.control.finetune.*learning_rate must be"),
         (["experiment=mnist_omniglot"], "source must be unset"),
@@ -175,18 +184,6 @@ def test_a_model_is_never_tested_on_images_that_trained_or_chose_its_source(work
     assert "that the source was trained on" in summary["notes"][0]
 
 
-def test_bolder_attempts_go_on_while_the_validation_images_gain(work):
-    rate = "recipes.otce_finetune.finetune.learning_rate"
-    for number, overrides in enumerate([[f"{rate}=1e-4"], [f"{rate}=1e-2", "bolder_attempts=9"]]):
-        _, summary = run_finetuning(work, *overrides, out=f"out{number}")
-        merits = [(one["accuracy"], -one["loss"]) for one in summary["attempts"]]
-        best = merits.index(max(merits))
-        assert merits[:best] == sorted(merits[:best])
-        assert len(merits) == min(best + 2, 10 if number else 3)
-        assert summary["recipe"]["finetune"]["learning_rate"] == summary["attempts"][best]["learning_rate"]
-    assert len(run_finetuning(work, "method=finetune")[1]["attempts"]) == 1
-
-
 def test_a_rerun_keeps_what_the_user_added_or_edited(work):
     out, _ = run_finetuning(work)
     (out / "model/model.onnx").write_text("mine")
@@ -199,15 +196,74 @@ def test_a_rerun_keeps_what_the_user_added_or_edited(work):
     assert len(list(out.rglob("*.edited-*"))) == 1
 
 
-@pytest.mark.parametrize("error", [otce.ConvergenceError, MemoryError, KeyboardInterrupt])
-def test_no_diagnostic_loses_a_trained_model(error, work, spy):
-    def fail(_):
-        raise error
+def test_a_refit_learns_every_image_and_reports_the_measured_model(work, spy):
+    measured, first = run_finetuning(work, FOLDS, out="measured")
+    trained = spy.calls(Transfer.finetune)
+    refit, summary = run_finetuning(work, FOLDS, "refit=true")
+    assert [len(call["self"].target) for call in trained] == [36], "the folds and the measured model are cached"
+    assert (refit / "predictions.csv").read_text() == (measured / "predictions.csv").read_text()
+    assert [(one["shipped"]["refit"], one["shipped"]["images"]) for one in (first, summary)] == [
+        (False, 27),
+        (True, 36),
+    ]
+    assert otce.load_source(refit / "model").seen == read_images(work / "target").fingerprints
+    assert "made in the same way from the other 27" in (refit / "report.html").read_text()
 
-    spy.before(otce.f_otce, fail)
-    with suppress(KeyboardInterrupt):
-        assert run_finetuning(work, "method=finetune")[1]["probes"] == {}
-    assert len(otce.load_source(work / "out/model").predict([work / "target/class_0/0.png"])) == 1
-    spy.before(otce.f_otce, id)
-    spy.forbid(Fitter.fit)
-    assert list(run_finetuning(work, "method=finetune")[1]["probes"]) == ["before", "after_finetune"]
+
+@pytest.mark.parametrize(("parts", "learnt"), [(("train", "val", "test"), 2), (("train", "val"), 1)])
+def test_a_given_test_set_is_never_trained_on(parts, learnt, work, write_domains):
+    write_domains(work / "given", parts, classes=3, images=4, seed=5)
+    out, summary = run_finetuning(work, f"target={work}/given", FOLDS, "refit=true")
+    expected = set().union(*(read_images(work / "given" / part).fingerprints for part in parts[:learnt]))
+    assert otce.load_source(out / "model").seen == expected
+    assert (summary["shipped"]["refit"], summary["shipped"]["images"]) == (False, 12 * learnt)
+
+
+def test_a_finetuning_that_harms_ships_the_frozen_head(work):
+    uphill = (
+        "finetune.optimiser={_target_:torch.optim.Adam,maximize:true}",
+        "head.retuned=false",
+        "head.learning_rate=1",
+    )
+    out, summary = run_finetuning(work, "ship=best", FOLDS, *(f"recipes.otce_finetune.{one}" for one in uphill))
+    frozen, _ = run_finetuning(work, "method=retrain_head", out="frozen")
+    assert summary["shipped"]["weights"] == "frozen"
+    assert summary["attempts"][0]["difference"] < 0
+    torch.testing.assert_close(*(otce.load_source(one / "model").state_dict() for one in (out, frozen)))
+    assert "too little evidence of a gain" in (out / "report.html").read_text()
+
+
+def test_the_temperature_of_the_folds_is_in_the_shipped_head(work, monkeypatch):
+    out, summary = run_finetuning(work, FOLDS)
+    monkeypatch.setattr(HeldOut, "temperature", lambda _: 1.0)
+    raw, _ = run_finetuning(work, FOLDS, out="raw")
+    heads = [otce.load_source(one / "model").head.state_dict() for one in (out, raw)]
+    temperature = summary["shipped"]["temperature"]
+    assert temperature != 1
+    torch.testing.assert_close({name: temperature * one for name, one in heads[0].items()}, heads[1])
+
+
+@pytest.mark.parametrize("setting", ["callbacks=early_stopping", "method=retrain_head"])
+def test_a_regression_is_shipped_in_the_targets_own_units(setting, work):
+    paths = sorted(work.glob("target/*/*.png"))
+    depths = pd.Series([5000.5 + 10 * ImageStat.Stat(Image.open(path)).mean[0] for path in paths], paths)
+    depths.rename_axis("path").rename("depth").to_csv(work / "depths.csv")
+    out, summary = run_finetuning(work, f"target={work}/depths.csv", "columns.label=depth", FOLDS, setting)
+    table, model = pd.read_csv(out / "predictions.csv"), otce.load_source(out / "model")
+    inputs = torch.stack([model.preprocessing(Image.open(work / path)) for path in table["path"]])
+    assert model(inputs)[:, 0].tolist() == pytest.approx(table["predicted"].tolist(), abs=0.1)
+    assert summary["test_r2"] == pytest.approx(r2_score(table["label"], table["predicted"]))
+    assert summary["test_r2"] > 0.8
+    assert (model.quantity, summary["used_otce"]) == ("depth", False)
+    assert "accuracy" not in (out / "report.html").read_text().partition("Settings and versions")[0]
+
+
+def test_a_rankings_winner_is_finetuned_at_its_size_and_exported(work):
+    timm.models.save_for_hf(timm.create_model("test_resnet"), work / "net", safe_serialization=True)
+    ranked = f"sources=[{work}/net]", f"target={work}/target", f"cache_dir={work}/cache", "image_size=24"
+    ranking = evaluate(configure_evaluate(*ranked, f"output_dir={work}/ranking"))
+    run_finetuning(work, f"source={ranking}")
+    out, summary = run_finetuning(work, f"source={ranking}", "export=[timm]")
+    exported, inputs = timm.create_model(f"local-dir:{out}/timm", True).eval(), torch.randn(2, 3, 24, 24)
+    torch.testing.assert_close(exported(inputs), otce.load_source(out / "model")(inputs), atol=1e-3, rtol=1e-3)
+    assert summary["image_size"] == 24

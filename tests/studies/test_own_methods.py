@@ -4,7 +4,9 @@ import json
 
 import pandas as pd
 import pytest
+import torch
 
+import otce
 from otce.cli.finetune import finetune
 from otce.cli.train import train
 from otce.errors import InputError
@@ -69,6 +71,5 @@ def test_a_method_that_changes_nothing_equals_its_control_on_ones_own_images(tmp
     write_domains(tmp_path, ("target",), classes=3, images=12)
     make_source().save(tmp_path / "source")
     same = "recipes.mine.module=otce.training.FinetuneModule", "recipes.mine.control=control", "method=mine"
-    control, mine = run_finetuning(tmp_path, "method=control", out="control")[1], run_finetuning(tmp_path, *same)[1]
-    assert len(mine["attempts"]) > 1
-    assert mine["attempts"] == control["attempts"]
+    runs = run_finetuning(tmp_path, "method=control", out="control"), run_finetuning(tmp_path, *same)
+    torch.testing.assert_close(*(otce.load_source(folder / "model").state_dict() for folder, _ in runs))

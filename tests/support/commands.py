@@ -87,9 +87,11 @@ def tiny_benchmark(experiment, root, folder, *overrides):
 
 
 def run_finetuning(work, *overrides, out="out"):
+    """Unless the overrides say otherwise, it ships the finetuned model that it has measured, after a single fit."""
     paths = {"source": "source", "target": "target", "output_dir": out, "cache_dir": "cache"}
+    brief = "ship=finetuned", "refit=false", "bolder_attempts=0", "split.validation=0"
     config = configure_finetune(
-        "experiment=own_images", *(f"{key}={work / name}" for key, name in paths.items()), *overrides
+        "experiment=own_images", *(f"{key}={work / name}" for key, name in paths.items()), *brief, *overrides
     )
     for recipe in config.recipes.values():
         for phase in (recipe.stage, recipe.finetune):

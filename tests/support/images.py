@@ -84,5 +84,5 @@ def task(classes, most=400):
 
 
 def split_target(path, cache, seed=0):
-    """As `finetune.py` splits it."""
+    """As `finetune.py` splits it, with one set of validation images in place of its folds."""
     return usable_target(split_images(read_images(path, "target", cache), "Target", seed, 0.2, 0.15), set())

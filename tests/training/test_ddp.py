@@ -1,7 +1,6 @@
 """Two CPU ranks under Lightning's DDP."""
 
 import copy
-import json
 from unittest.mock import Mock
 
 import pytest
@@ -107,12 +106,12 @@ def test_two_ranks_finetune_as_one_does(tmp_path, write_domains):
     """With a user's module, its validation, and the entropy of the whole batch."""
     write_domains(tmp_path, ("target",), classes=3, images=12)
     make_source("lenet").save(tmp_path / "source")
-    phase = ("steps=6", "epochs=0", "batch_size=8", "optimiser=sgd", "learning_rate=0.01")
+    phase = ("steps=6", "epochs=0", "batch_size=8", "optimiser=sgd", "learning_rate=0.01", "validation=0.2")
     recipe = "module=examples.lora.LoRA", *(f"finetune.{one}" for one in phase)
     settings = (
         "source=source",
         "target=target",
-        "bolder_attempts=0",
+        *("ship=finetuned", "refit=false", "split.validation=0", "recipes.otce_finetune.head.retuned=false"),
         *(f"recipes.otce_finetune.{one}" for one in recipe),
     )
     results = []
@@ -127,9 +126,8 @@ def test_two_ranks_finetune_as_one_does(tmp_path, write_domains):
         )
         assert done.returncode == 0, done.stderr
         curve = read_curves(tmp_path / str(devices))["finetune target"].groupby("step").first()
-        selected = json.loads((tmp_path / f"{devices}/summary.json").read_text())["selected"]
         weights = otce.load_source(tmp_path / f"{devices}/model").state_dict()
-        results.append((weights, curve[["loss", "entropy", "val_loss"]].to_numpy(), selected))
+        results.append((weights, curve[["loss", "entropy", "val_loss"]].to_numpy()))
     torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
 
 

@@ -37,7 +37,11 @@ def source(folder, work, *overrides):
 def own_images(folder, work, *overrides):
     places = f"source={work}/source", f"target={work}/target", f"output_dir={folder}/out", f"cache_dir={folder}/cache"
     length = (f"recipes.otce_finetune.finetune.{one}" for one in ("epochs=0", f"steps={STEPS}", "batch_size=4"))
-    finetune(configure_finetune("experiment=own_images", *places, *length, "bolder_attempts=0", *overrides))
+    finetune(
+        configure_finetune(
+            "experiment=own_images", *places, *length, "ship=finetuned", "split.validation=0", "refit=false", *overrides
+        )
+    )
 
 
 def few_shot(folder, _, *overrides):
@@ -62,9 +66,13 @@ JOBS = {
         ["pretrain.steps=1", f"meta.episodes={STEPS}", "methods=[protonet]"],
     ),
     "a segmenter": ("pretrain", segmenter, []),
-    "a finetuned model": ("finetune", own_images, []),
-    "a model with a teacher": ("finetune", own_images, ["recipes.otce_finetune.module=support.extensions.Distilled"]),
-    "a model with LoRA": ("finetune", own_images, ["recipes.otce_finetune.module=examples.lora.LoRA"]),
+    "a finetuned model": ("finetune target", own_images, []),
+    "a model with a teacher": (
+        "finetune target",
+        own_images,
+        ["recipes.otce_finetune.module=support.extensions.Distilled"],
+    ),
+    "a model with LoRA": ("finetune target", own_images, ["recipes.otce_finetune.module=examples.lora.LoRA"]),
 }
 
 

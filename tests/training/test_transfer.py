@@ -133,24 +133,11 @@ def test_a_set_too_large_to_tune_on_gets_the_retrained_head(monkeypatch):
     torch.testing.assert_close(*(head.state_dict() for head in heads))
 
 
-@pytest.mark.parametrize(("noise", "expected"), [(0, "retrained"), (1e4, "tuned")])
-def test_finetuning_starts_from_the_tuned_head_only_where_that_is_clearly_better(noise, expected):
-    def with_a_massive_dimension(module, inputs, features):
-        return features + noise * (1e3 * features[:, :1]).sin() * (torch.arange(features.shape[1]) == 0)
-
-    source, heads = make_source(), []
-    source.backbone.register_forward_hook(with_a_massive_dimension)
-    for start in ("validated", expected):
-        recipe = RecipeConfig(head=NewHeadConfig(start))
-        run = Transfer(source, images(3, 12, 2), recipe, 0, Fitter(CPU), validation=HELD_OUT)
-        heads.append(run.finetune().head.state_dict())
-    torch.testing.assert_close(*heads)
-
-
 def test_own_images_get_the_tuned_head_and_the_benchmarks_the_papers():
     own = configure_finetune("experiment=own_images", "source=a", "target=b").recipes
     assert own["retrain_head"].head.start == "tuned"
-    assert own["otce_finetune"].head.start == own["control"].head.start == "validated"
+    assert own["otce_finetune"].head.retuned
+    assert own["control"].head.retuned
     assert configure_finetune().recipes["retrain_head"].head.start == "retrained"
 
 

@@ -110,7 +110,7 @@ class FewShotStudy(Workflow[FinetuneConfig]):
     def source(self, backbone: str, fitter: Fitter) -> tuple[Model, Path]:
         """The backbone's source, which is trained unless it is cached, and its folder."""
         phase, seed = self.config.pretrain, derive_seed(self.config.seed, "pretrain", backbone)
-        config = PretrainConfig(**vars(phase), head_learning_rate=phase.learning_rate)
+        config = PretrainConfig(**vars(phase), head_learning_rate=phase.rate)
         return self.pretrainers[backbone].source(backbone, self.images, config, seed, self.cache, fitter)
 
     def measure(self, fitter: Fitter, save: Callable[[Part], None] | None = None) -> tuple[Part, dict[str, Path]]:

@@ -24,13 +24,20 @@ def grouping_note(copies: NearCopies, target: Split, source: FeatureCache, cache
 
     def prediction(images: ImageSet) -> float | None:
         key = digest(source.key, images.key)
-        rows = LabelledFeatures(lambda: source.embed(images, "near copies").features, images.labels, key, images.groups)
+        rows = LabelledFeatures(
+            lambda: source.embed(images, "near copies").features,
+            images.labels,
+            key,
+            images.groups,
+            values=images.values,
+        )
         return prediction_for(Pair("the source", rows, None, None, key), source.stage.code, cache)
 
     honest, flattered = prediction(grouped), prediction(with_groups_of(grouped, given))
     if honest is None or flattered is None:
         return ""
+    shown = "{:.1%}" if grouped.values is None else "an R² of {:.3f}"
     return (
         "Without these groups they would vouch for each other: a head on the frozen source would seem to reach "
-        f"{flattered:.1%}, where {honest:.1%} is predicted with them."
+        f"{shown.format(flattered)}, where {shown.format(honest)} is predicted with them."
     )

@@ -1,24 +1,24 @@
 """The head that finetuning starts from."""
 
-import math
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
 
+from otce.data.dataset import ImageSet
 from otce.metrics.moments import class_means
-from otce.metrics.prediction.rows import TooLargeError
-from otce.metrics.prediction.tuning import tune_head
+from otce.metrics.prediction.regressor import TunedRegressor, tune_regressor
+from otce.metrics.prediction.rows import TooLargeError, require_size
+from otce.metrics.prediction.tuning import TunedHead, tune_head
 from otce.models.model import Model
 from otce.schema.head import HeadConfig
 from otce.schema.recipe import RecipeConfig
 from otce.schema.solver import SolverConfig
+from otce.training.data_modules import targets_of
 from otce.training.fit import Fitter
 from otce.training.heads.linear import Head, HeadTask, standardisation
 from otce.training.heads.retrain import retrain_heads
 from otce.training.modules.finetune import transport_loss
-
-# In standard errors: McNemar's test, one-sided at 5%.
-_CLEAR_LEAD = 1.645
 
 
 class ScaledHead(nn.Module):
@@ -52,13 +52,13 @@ def fitted_head(
     seed: int,
     fitter: Fitter,
 ) -> ScaledHead:
-    """The head that `recipe.head.start` names, for `features` (n, width) with their `labels` and `groups` (n,)."""
+    """The head that `recipe.head.start` names, for `features` (n, width) with their `labels` and `groups` (n,).
+
+    Floating-point labels are values, which always get the tuned regressor.
+    """
     config, (mean, scale) = recipe.head, standardisation(features)
-    if config.start != "class_means":
-        head = _tuned(features, labels, groups) if config.start == "tuned" else None
-        if head is None:
-            task = HeadTask(torch.arange(len(labels)), labels, int(labels.max()) + 1, seed)
-            (head,) = retrain_heads(features, [task], HeadConfig(), fitter, "head")
+    if config.start != "class_means" or labels.is_floating_point():
+        head = _linear_head(features, labels, groups, config.start, seed, fitter)
         factor = scale * config.sharpness
         return ScaledHead(head.mean, factor, head.weight / factor, head.bias.clone())
     means = class_means((features - mean) * scale, labels)
@@ -70,22 +70,36 @@ def fitted_head(
     return ScaledHead(mean, scale * config.sharpness, means, -config.sharpness * means.square().sum(1) / 2)
 
 
-def validated_head(retrained: ScaledHead, tuned: ScaledHead, features: Tensor, labels: Tensor) -> ScaledHead:
-    """`retrained`, unless `tuned` is clearly better on the validation `features` (n, width) and `labels` (n,).
-
-    Where the two are about as accurate, finetuning ends higher from the retrained head.
-    """
-    leads = (tuned(features).argmax(1) == labels).int() - (retrained(features).argmax(1) == labels).int()
-    return tuned if leads.sum() > _CLEAR_LEAD * math.sqrt(leads.count_nonzero()) else retrained
+def tuned_layer(features: Tensor, images: ImageSet, seed: int, fitter: Fitter) -> nn.Linear:
+    """The head that a ranking predicts, for the `features` (n, width) of these images."""
+    head = _linear_head(features, targets_of(images), images.groups, "tuned", seed, fitter)
+    return ScaledHead(head.mean, 1.0, head.weight, head.bias).as_linear()
 
 
-def _tuned(features: Tensor, labels: Tensor, groups: Tensor) -> Head | None:
-    """The head that a ranking predicts, or None for a set so large that only SGD can train on it."""
+def is_tunable(images: ImageSet, width: int) -> bool:
+    """Whether the tuned head's closed forms fit in memory. Otherwise the retrained head stands in for it."""
     try:
-        head = tune_head(features, labels, groups)
+        require_size(len(images), width, len(images.classes))
     except TooLargeError:
-        return None
-    return Head(head.mean.float(), head.weight.float().contiguous(), head.bias.float())
+        return False
+    return True
+
+
+def _linear_head(
+    features: Tensor, targets: Tensor, groups: Tensor | None, start: str, seed: int, fitter: Fitter
+) -> Head:
+    """The tuned head, or the retrained one, which also serves a set so large that only SGD can train on it."""
+    if targets.is_floating_point():
+        return _as_head(tune_regressor(features, targets, groups))
+    if start == "tuned":
+        with suppress(TooLargeError):
+            return _as_head(tune_head(features, targets, groups))
+    task = HeadTask(torch.arange(len(targets)), targets, int(targets.max()) + 1, seed)
+    return retrain_heads(features, [task], HeadConfig(), fitter, "head")[0]
+
+
+def _as_head(tuned: TunedHead | TunedRegressor) -> Head:
+    return Head(tuned.mean.float(), tuned.weight.float().contiguous(), tuned.bias.float())
 
 
 def _matched_source_means(source: Model, zt: Tensor, yt: Tensor, recipe: RecipeConfig, solver: SolverConfig) -> Tensor:

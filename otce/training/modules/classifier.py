@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from lightning import LightningModule
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, mse_loss
 from torch.nn.modules.batchnorm import _BatchNorm
 from torchmetrics import MeanMetric, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy
@@ -17,16 +18,22 @@ from otce.schema.phase import PhaseConfig
 from otce.training.optimisers import optimisation
 
 
+def _squared_error(outputs: Tensor, values: Tensor) -> Tensor:
+    return mse_loss(outputs[:, 0].float(), values)
+
+
 class ClassifierModule(LightningModule):
     """Trains `model` in place, on batches of `(images, labels)`: (n, 3, size, size) and (n,).
 
     It logs `loss` for each epoch, and `val_loss` and `val_accuracy` if there are validation images. To change it,
     override `configure_loss`, `configure_metrics`, `parameter_groups` or any of Lightning's hooks.
+
+    A model that regresses gets values as its labels. Its loss is the squared error, and it logs no accuracy.
     """
 
     def __init__(self, model: Model, phase: PhaseConfig, head_learning_rate: float | None = None) -> None:
         super().__init__()
-        self.model, self.phase, self.head_learning_rate = model, phase, head_learning_rate or phase.learning_rate
+        self.model, self.phase, self.head_learning_rate = model, phase, head_learning_rate or phase.rate
         self.loss = self.configure_loss()
         self.loss_arguments = set(inspect.signature(getattr(self.loss, "forward", self.loss)).parameters)
         self.epoch_metrics = nn.ModuleDict({"loss": MeanMetric(nan_strategy="disable")})
@@ -41,13 +48,19 @@ class ClassifierModule(LightningModule):
     def configure_loss(self) -> Callable[..., Tensor]:
         """A module or function of `(logits, labels)`. If it names `features`, it gets those too, (n, width)."""
         if (component := self.phase.loss) is None:
-            return cross_entropy
+            return (
+                _squared_error
+                if self.model.regresses
+                else partial(cross_entropy, label_smoothing=self.phase.label_smoothing)
+            )
         function = with_arguments(component)
-        sizes = {"width": self.model.width, "classes": len(self.model.classes)}
+        sizes = {"width": self.model.width, "classes": len(self.model.outputs)}
         return build(component, **sizes) if inspect.isclass(function.func) else function
 
     def configure_metrics(self) -> MetricCollection:
         """What is logged of the validation images' logits and labels."""
+        if self.model.regresses:
+            return MetricCollection([])
         accuracy = MulticlassAccuracy(len(self.model.classes), average="micro", validate_args=False)
         return MetricCollection({"accuracy": accuracy}, prefix="val_", compute_groups=False)
 
@@ -56,7 +69,7 @@ class ClassifierModule(LightningModule):
         backbone = set(self.model.backbone.parameters())
         others = [one for one in self.parameters() if one not in backbone]
         return [
-            {"params": list(self.model.backbone.parameters()), "lr": self.phase.learning_rate},
+            {"params": list(self.model.backbone.parameters()), "lr": self.phase.rate},
             {"params": others, "lr": self.head_learning_rate},
         ]
 
@@ -94,11 +107,12 @@ class ClassifierModule(LightningModule):
         return loss
 
     def validation_step(self, batch: tuple[Tensor, ...], batch_idx: int) -> None:
-        """`val_loss` is the cross entropy whatever loss trains, so that runs compare."""
+        """`val_loss` is the cross entropy or the squared error whatever loss trains, so that runs compare."""
         images, labels = batch
         logits = self(images).float()
         self.val_metrics.update(logits, labels)
-        self.log("val_loss", cross_entropy(logits, labels), batch_size=len(labels), sync_dist=True)
+        loss = _squared_error if self.model.regresses else cross_entropy
+        self.log("val_loss", loss(logits, labels), batch_size=len(labels), sync_dist=True)
         self.log_dict(self.val_metrics)
 
     def accumulate(self, name: str, value: Tensor) -> None:
