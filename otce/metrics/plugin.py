@@ -29,6 +29,7 @@ class MetricInputs:
         differences: The transfer's domain and task differences. May be None for a `source_free` metric.
         solver: The run's solver settings, for a metric that solves a transport problem itself.
         target_groups: An index (n,) that rows of one group share, such as a patient's images, or None.
+        target_values: A regression target's values (n,), whose strata are then the `target_labels`. Otherwise None.
 
     Example:
         >>> def confidence(inputs: MetricInputs) -> float:
@@ -45,6 +46,7 @@ class MetricInputs:
     differences: Differences | None = None
     solver: SolverConfig = field(default_factory=SolverConfig)
     target_groups: Tensor | None = None
+    target_values: Tensor | None = None
 
 
 # Returns a score, for which higher is better, or None if it does not apply to a candidate of a ranking.
@@ -121,7 +123,9 @@ def h_score(inputs: MetricInputs) -> float:
 
 @source_free
 def logme(inputs: MetricInputs) -> float:
-    """`otce.logme` of the target's features."""
+    """`otce.logme` of the target's features. A regression target is standardised, so that its unit does not matter."""
+    if (values := inputs.target_values) is not None:
+        return float(otce.logme(inputs.target_features, (values - values.mean()) / values.std(), regression=True))
     return float(otce.logme(inputs.target_features, inputs.target_labels))
 
 

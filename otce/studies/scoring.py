@@ -13,6 +13,7 @@ from otce.metrics.differences import Differences, differences
 from otce.metrics.inputs import labelled_rows
 from otce.metrics.plugin import MetricInputs
 from otce.metrics.prediction.accuracy import predict
+from otce.metrics.prediction.curve import Point, accuracy_curve, r2_curve
 from otce.metrics.prediction.interval import Prediction
 from otce.metrics.prediction.probe import run_probe
 from otce.metrics.prediction.r2 import predict_r2
@@ -125,9 +126,20 @@ class PairScorer:
         """The same with the papers' retrained head, which a study measures."""
         return self._predictions(_of_retrained_head, False)
 
+    def learning_curves(self, balanced: bool, seed: int) -> list[list[Point]]:
+        """Each target's prediction with fewer and more labels. The list is empty for one that has no prediction."""
+        present = [prediction for prediction, _ in self.predictions(balanced)]
+        stage = self.cache.stage("prediction", PairScorer._curve, _of_tuned_head, self.code)
+        keys = [[*key, seed] for key in self._prediction_keys(balanced)]
+        found = self.timed.each(stage, "learning curves", keys, partial(self._curve, present, balanced, seed))
+        return [[Point(labels, Prediction(**one)) for labels, one in points] for points, _ in found]
+
+    def _prediction_keys(self, balanced: bool) -> list[list[Any]]:
+        return [[one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced] for one in self.pairs]
+
     def _predictions(self, predictor: _Predictor, balanced: bool) -> list[tuple[Prediction | str, float]]:
         stage = self.cache.stage("prediction", predictor, PairScorer._predict, self.code)
-        keys = [[one.target.key, None if one.unseen is None else one.unseen.tolist(), balanced] for one in self.pairs]
+        keys = self._prediction_keys(balanced)
         found = self.timed.each(stage, "probes", keys, partial(self._predict, predictor, balanced))
         return [(value if isinstance(value, str) else Prediction(**value), seconds) for value, seconds in found]
 
@@ -138,7 +150,8 @@ class PairScorer:
             Differences(*torch.tensor([plan[key] for key in TRANSPORT_COLUMNS], dtype=torch.float64)) if plan else None
         )
         on_target = target.features(), target.labels, head() if head else None
-        return [metric.score(MetricInputs(*on_target, zs, ys, measured, self.solver, target.groups), name, required)]
+        inputs = MetricInputs(*on_target, zs, ys, measured, self.solver, target.groups, target.values)
+        return [metric.score(inputs, name, required)]
 
     def _predict(self, predictor: _Predictor, balanced: bool, chosen: list[int]) -> list[dict[str, Any] | str]:
         pair = self.pairs[chosen[0]]
@@ -147,3 +160,14 @@ class PairScorer:
             return [predictor(cloud, pair, balanced)._asdict()]
         except NothingHeldOutError as error:
             return [str(error)]
+
+    def _curve(self, present: list[Prediction | str], balanced: bool, seed: int, chosen: list[int]) -> list[Any]:
+        pair, prediction = self.pairs[chosen[0]], present[chosen[0]]
+        if isinstance(prediction, str):
+            return [[]]
+        cloud = labelled_rows(("zt", "yt"), (target := pair.target).features(), target.labels)
+        if target.values is None:
+            points = accuracy_curve(prediction, cloud, target.groups, balanced, pair.unseen, seed)
+        else:
+            points = r2_curve(prediction, cloud.points, target.values, target.groups, pair.unseen, seed)
+        return [[[labels, one._asdict()] for labels, one in points]]

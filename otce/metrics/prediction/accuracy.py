@@ -7,6 +7,7 @@ from torch import Tensor
 
 from otce.metrics.inputs import encode_groups, score_each
 from otce.metrics.moments import class_sizes
+from otce.metrics.prediction.doubts import confusions, doubtful_labels
 from otce.metrics.prediction.interval import Prediction
 from otce.metrics.prediction.rows import held_out_shares, require_held_out, row_weights, sampling_of, smoothed_hits
 from otce.metrics.prediction.tuning import tune_head
@@ -38,15 +39,32 @@ def predict(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tensor 
     require_held_out(evaluated, classes, groups is not None)
     group_ids = torch.arange(len(cloud.points), device=cloud.points.device) if groups is None else groups
     shares = held_out_shares(group_ids[head.rows], cloud.groups[head.rows], classes)[evaluated]
-    rows, sizes = head.rows[evaluated], class_sizes(cloud)
+    rows, logits = head.rows[evaluated], head.held_out_logits[evaluated]
     labels = cloud.groups[rows]
-    if head.weight.any():
-        hits = smoothed_hits(_margins(head.held_out_logits[evaluated], labels, shares), labels, BANDWIDTH)
-    else:
+    if not head.weight.any():
         # On constant features the head picks one class, and the margins between equal ones are only rounding.
-        hits = (labels == head.bias.argmax()).double()
-    weights = row_weights(labels, sizes, balanced)
-    accuracy, samples, influence = sampling_of(hits, weights, group_ids[rows], int(group_ids.max()) + 1)
+        return accuracy_of((labels == head.bias.argmax()).double(), rows, cloud, groups, balanced)
+    # Each row's fit lacked a share of its class, which the head has. With a few groups a class that costs points, so it
+    # is made up for in proportion to what the fits have learnt, which is nothing on features at chance.
+    gains = LEARNING_GAIN * shares * logits.gather(1, labels[:, None]).mean().clamp_min(0)
+    hits = smoothed_hits(margins_of(logits, labels) + gains, labels, BANDWIDTH)
+    return accuracy_of(hits, rows, cloud, groups, balanced)._replace(
+        doubts=doubtful_labels(logits, labels, rows), confusions=confusions(logits, labels, rows)
+    )
+
+
+def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
+    """The true class's lead (n,) over the best other one, from `logits` (n, classes)."""
+    return (logits.gather(1, labels[:, None]) - logits).scatter_(1, labels[:, None], torch.inf).amin(1)
+
+
+def accuracy_of(hits: Tensor, rows: Tensor, cloud: Cloud, groups: Tensor | None, balanced: bool) -> Prediction:
+    """The prediction from the held-out `hits` (m,) of these `rows` (m,). The rest is as for `predict`."""
+    labels, classes = cloud.groups[rows], cloud.group_count
+    group_ids, count = (rows, len(cloud.points)) if groups is None else (groups[rows], int(groups.max()) + 1)
+    accuracy, samples, influence = sampling_of(
+        hits, row_weights(labels, class_sizes(cloud), balanced), group_ids, count
+    )
     return Prediction(
         # One row at chance is added, so that a small sample without a mistake does not promise 100%.
         max((accuracy * samples + 1 / classes) / (samples + 1), 1 / classes),
@@ -55,17 +73,6 @@ def predict(cloud: Cloud, groups: Tensor | None, balanced: bool, unseen: Tensor 
         influence.tolist(),
         (torch.bincount(labels, minlength=classes) == 0).nonzero()[:, 0].tolist(),
     )
-
-
-def _margins(logits: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
-    """The true class's lead (n,) over the best other one, from centred held-out `logits` (n, classes).
-
-    Each row's fit lacked `shares` (n,) of its class, which the head has. With a few groups a class that costs points,
-    so it is made up for in proportion to what the fits have learnt, which is nothing on features at chance.
-    """
-    own = logits.gather(1, labels[:, None])
-    leads = (own - logits).scatter_(1, labels[:, None], torch.inf).amin(1)
-    return leads + LEARNING_GAIN * shares * own.mean().clamp_min(0)
 
 
 def predicted_accuracy(zt: Any, yt: Any, *, groups: Any = None, balanced: bool = False) -> Tensor:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from otce.metrics.prediction.doubts import Confusion, Doubt
+
 # The probability that an interval holds the true accuracy.
 COVERAGE = 0.9
 _QUANTILE = NormalDist().inv_cdf((1 + COVERAGE) / 2)
@@ -42,6 +44,8 @@ class Prediction(NamedTuple):
     influence: Sequence[float] = ()  # each group's part in the sampling error, or each row's without groups
     unjudged_classes: Sequence[int] = ()  # those of which no row could be held out
     is_r2: bool = False
+    doubts: Sequence[Doubt] = ()  # the rows whose labels look wrong, the most doubtful first
+    confusions: Sequence[Confusion] = ()  # the most confused pairs of classes
 
     @property
     def variance(self) -> float:

@@ -8,15 +8,16 @@ from torch import Tensor
 from otce.errors import InputError
 from otce.metrics.inputs import Measured, encode_groups, score_each_measured
 from otce.metrics.moments import centred
+from otce.metrics.prediction.doubts import doubtful_values
 from otce.metrics.prediction.interval import LEAST_UNEXPLAINED, R2_SCALE, Prediction
 from otce.metrics.prediction.regressor import tune_regressor
 from otce.metrics.prediction.rows import NothingHeldOutError
 
-# Chosen on the design sets of benchmarks/regression.py.
+# Chosen on the design sets of benchmarks/forecast.py.
 # Held-out rows train each other's fits, so their mean varies more than that of independent rows.
-SAMPLING_FACTOR = 1.3
+SAMPLING_FACTOR = 2.1
 # Over the square of the number of groups. Where the features explain little, the choice of the ridge is the main error.
-MODEL_FACTOR = 1.2
+MODEL_FACTOR = 0.3
 
 
 def predict_r2(features: Tensor, values: Tensor, groups: Tensor | None, unseen: Tensor | None = None) -> Prediction:
@@ -33,26 +34,34 @@ def predict_r2(features: Tensor, values: Tensor, groups: Tensor | None, unseen: 
     """
     head = tune_regressor(features, values, groups)
     evaluated = torch.ones_like(head.rows, dtype=torch.bool) if unseen is None else unseen[head.rows]
-    group_ids = torch.arange(len(values), device=values.device) if groups is None else groups
-    rows, count = head.rows[evaluated], int(group_ids.max()) + 1
-    if len(group_ids[rows].unique()) < 3 or len(values[rows].unique()) < 2:
+    rows, outputs = head.rows[evaluated], head.held_out_outputs[evaluated]
+    if len(rows if groups is None else groups[rows].unique()) < 3 or len(values[rows].unique()) < 2:
         units = "samples" if groups is None else "groups"
         raise NothingHeldOutError(f"predicting an R² needs three different {units}, and two different values")
-    deviations, residuals = centred(values[rows]), values[rows] - head.held_out_outputs[evaluated]
+    prediction = r2_of(values[rows] - outputs, rows, values, groups)
+    return prediction._replace(doubts=doubtful_values(outputs, values[rows], rows))
+
+
+def r2_of(residuals: Tensor, rows: Tensor, values: Tensor, groups: Tensor | None) -> Prediction:
+    """The prediction from the held-out `residuals` (m,) of these `rows` (m,). The rest is as for `predict_r2`."""
+    group_ids, count = (rows, len(values)) if groups is None else (groups[rows], int(groups.max()) + 1)
+    deviations = centred(values[rows])
     unit = deviations.abs().max()
 
     def by_group(terms: Tensor) -> Tensor:
-        return terms.new_zeros(count).index_add_(0, group_ids[rows], terms)
+        return terms.new_zeros(count).index_add_(0, group_ids, terms)
 
     sizes, errors = by_group(torch.ones_like(deviations)), by_group((residuals / unit).square())
     # The last term makes up for the mean's being fitted to the same groups, as n / (n - 1) does for single rows.
     spreads = by_group((deviations / unit).square()) + by_group(deviations / unit).square() / (len(rows) - sizes)
     unexplained = max(float(errors.sum() / spreads.sum()), LEAST_UNEXPLAINED)
     influence = (spreads - errors / unexplained) / (R2_SCALE * spreads.sum())
+    # A variance that is estimated from a few groups is itself uncertain, as in Student's t.
+    judged = int(sizes.count_nonzero())
     samples = float(len(rows) ** 2 / sizes.square().sum())
     return Prediction(
         1 - unexplained,
-        SAMPLING_FACTOR * float(influence.square().sum()),
+        SAMPLING_FACTOR * judged / (judged - 2) * float(influence.square().sum()),
         MODEL_FACTOR / samples**2,
         influence.tolist(),
         is_r2=True,

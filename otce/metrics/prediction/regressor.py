@@ -60,6 +60,11 @@ class RegressionPath:
         return self._components.values / (self._components.values + ridge * self._components.median)
 
 
+def distinct_rows(features: Tensor, values: Tensor) -> Tensor:
+    """The indices of the rows that equal no earlier one. A copy would leak a held-out row into the fit."""
+    return first_copies(features, values.unique(return_inverse=True)[1]).nonzero()[:, 0]
+
+
 @torch.no_grad()
 def tune_regressor(features: Tensor, values: Tensor, groups: Tensor | None = None) -> TunedRegressor:
     """Fit the ridge regression with the least squared error on held-out groups. Copies of a row count once.
@@ -73,7 +78,7 @@ def tune_regressor(features: Tensor, values: Tensor, groups: Tensor | None = Non
         TooLargeError: Past the limits in docs/library.md.
     """
     require_size(len(features), features.shape[1], 1)
-    kept = first_copies(features, values.unique(return_inverse=True)[1]).nonzero()[:, 0]
+    kept = distinct_rows(features, values)
     features, values, groups = features[kept], values[kept].double(), kept if groups is None else groups[kept]
     rows, deviations = centred(features), centred(values)
     unit = float(deviations.abs().max()) or 1.0
