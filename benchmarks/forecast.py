@@ -18,7 +18,7 @@ from scipy import optimize, stats
 from benchmarks.measured import chosen_pools
 from benchmarks.pools import Pool
 from benchmarks.timing import print_header, print_row
-from otce.metrics.prediction.accuracy import predict
+from otce.metrics.prediction.accuracy import SAMPLING_FACTOR, predict
 from otce.metrics.prediction.curve import (
     ACCURACY_TREND,
     R2_TREND,
@@ -29,7 +29,7 @@ from otce.metrics.prediction.curve import (
     smaller_r2s,
 )
 from otce.metrics.prediction.interval import COVERAGE, Prediction
-from otce.metrics.prediction.r2 import SAMPLING_FACTOR, predict_r2
+from otce.metrics.prediction.r2 import predict_r2
 from otce.metrics.prediction.regressor import tune_regressor
 from otce.metrics.prediction.tuning import tune_head
 from otce.store.keys import derive_seed
@@ -148,6 +148,12 @@ def results(pool: Pool) -> Iterator[Result]:
             yield _result(pool.data, size, task)
 
 
+def _counting_error(prediction: Prediction, testing: float) -> float:
+    """The mean absolute error to expect of the very head's accuracy on the present rows, against that on the test's."""
+    variance, accuracy = prediction.sampling_variance / SAMPLING_FACTOR + testing, prediction.accuracy
+    return float(np.sqrt(8 / np.pi * variance * accuracy * (1 - accuracy)))
+
+
 def _compared(found: Sequence[Result], trend: Trend) -> Iterator[dict[str, Any]]:
     for one in found:
         forecasts = forecast(one.present, one.smaller, one.chance, trend)
@@ -158,6 +164,7 @@ def _compared(found: Sequence[Result], trend: Trend) -> Iterator[dict[str, Any]]
                 yield {"data": one.data, "size": one.size, "grouped": one.grouped, "times": times} | {
                     "bias": prediction.accuracy - truth,
                     "unchanged": abs(one.present.accuracy - truth),
+                    "noise": np.nan if prediction.is_r2 else _counting_error(prediction, testing),
                     "miss": prediction.estimate - prediction._replace(accuracy=truth).estimate,
                     "sampling": prediction.sampling_variance,
                     "model": prediction.model_variance,
@@ -165,17 +172,13 @@ def _compared(found: Sequence[Result], trend: Trend) -> Iterator[dict[str, Any]]
                 }
 
 
-def _loss(table: pd.DataFrame, sampling: float = 1) -> float:
-    variances = sampling * table["sampling"] + table["model"] + table["testing"]
+def _loss(table: pd.DataFrame) -> float:
+    variances = table["sampling"] + table["model"] + table["testing"]
     return float(np.mean(np.log(variances) + table["miss"] ** 2 / variances))
 
 
 def fit(found: Sequence[Result], trend: Trend) -> None:
     """Prints the constants of greatest likelihood."""
-    if found[0].present.is_r2:
-        present = pd.DataFrame(_compared(found, trend)).query("times == 1")
-        factor = optimize.minimize_scalar(lambda factor: _loss(present, factor), bounds=(0.1, 10)).x
-        print(f"SAMPLING_FACTOR = {factor * SAMPLING_FACTOR:.2f}")
     bounds = Trend((0, 1), (0, 1), (0.005, 0.2), (0, 1), (0, 1))
     best = optimize.minimize(lambda x: _loss(pd.DataFrame(_compared(found, Trend(*x)))), trend, bounds=bounds, tol=1e-5)
     print(Trend(*best.x.round(3).tolist()), end="\n\n")
@@ -186,12 +189,12 @@ def report(found: Sequence[Result], trend: Trend) -> None:
     variances, table["error"] = table["sampling"] + table["model"], table["bias"].abs()
     table["inside"] = table["miss"].abs() <= quantile * variances**0.5
     table["covered"] = table["miss"].abs() <= quantile * (variances + table["testing"]) ** 0.5
-    columns = "Bias", "Mean absolute error", "That of the present figure", "Coverage", "With the test set's noise"
+    columns = "Bias", "Mean absolute error", "No forecast", "Counting", "Coverage", "With the test set's noise"
     print_header("Times the labels", "Tasks", "Count", *columns)
     for times, tasks in table.groupby("times"):
         for by in ("size", tasks["grouped"].map({True: "In groups", False: "Ungrouped"}), "data", lambda _: "All"):
             for name, rows in tasks.groupby(by):
-                means = 100 * rows[["bias", "error", "unchanged", "inside", "covered"]].mean()
+                means = 100 * rows[["bias", "error", "unchanged", "noise", "inside", "covered"]].mean()
                 print_row(times, name, len(rows), *(f"{mean:.1f}" for mean in means))
     seconds = pd.DataFrame([one.seconds for one in found]).groupby([one.size for one in found]).sum()
     print("\nThe curve's CPU time in predictions, by size:", (seconds[1] / seconds[0]).round(1).to_dict())

@@ -40,8 +40,8 @@ class Trend(NamedTuple):
 
 
 # Fitted on the design sets of benchmarks/forecast.py.
-ACCURACY_TREND = Trend(carried=0.5, usual=0.3, crossover=0.04, later=0.7, spread=0.3)
-R2_TREND = Trend(carried=0.63, usual=0.17, crossover=0.037, later=1.0, spread=0.49)
+ACCURACY_TREND = Trend(carried=0.43, usual=0.4, crossover=0.041, later=0.66, spread=0.21)
+R2_TREND = Trend(carried=0.59, usual=0.22, crossover=0.045, later=1.0, spread=0.5)
 
 
 def accuracy_curve(

@@ -13,7 +13,7 @@ from otce.metrics.prediction.interval import LEAST_UNEXPLAINED, R2_SCALE, Predic
 from otce.metrics.prediction.regressor import tune_regressor
 from otce.metrics.prediction.rows import NothingHeldOutError
 
-# Chosen on the design sets of benchmarks/forecast.py.
+# With these, the interval holds 90% of the measured R² on the design sets of benchmarks/forecast.py.
 # Held-out rows train each other's fits, so their mean varies more than that of independent rows.
 SAMPLING_FACTOR = 2.1
 # Over the square of the number of groups. Where the features explain little, the choice of the ridge is the main error.
