@@ -24,7 +24,7 @@ def blocks(page, language):
 def commands(page):
     """In code blocks and in the text, but for those with a <placeholder>."""
     found = re.findall(
-        r"python ((?:train|finetune|evaluate)\.py[^`#\n]*)", (ROOT / page).read_text().replace("\\\n", "")
+        r"python ((?:train|finetune|evaluate|predict)\.py[^`#\n]*)", (ROOT / page).read_text().replace("\\\n", "")
     )
     return [shlex.split(line) for line in found if "<" not in line and "--help" not in line]
 
@@ -76,6 +76,8 @@ def test_no_page_has_examples_that_are_not_run():
         "docs/finetuning.md",
         "docs/tutorial.md",
         "docs/extending.md",
+        "docs/first_model.md",
+        "docs/shipping.md",
     }
     assert {page for page in PAGES if blocks(page, "python")} == run
 
@@ -139,6 +141,27 @@ def test_the_tutorial(tmp_path):
     assert (set(truth["setting"]), set(data["target"])) == ({"standard_bias"}, {"ink", "gratings"})
     assert "Over its control" in (tmp_path / "outputs/method/report.html").read_text()
     assert (tmp_path / "outputs/sweep/merged/figures/sweep_solver.epsilon.png").exists()
+
+
+def test_from_a_folder_to_a_shipped_model(tmp_path, monkeypatch):
+    """On three characters and a few steps. Then the reference's examples use its model."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OTCE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("otce.data.readers.rendered.CHARACTERS", "0AX")
+    drawing, loading = blocks("docs/first_model.md", "python")
+    run_python(drawing.replace("images_per_class=32", "images_per_class=8"))
+    steps = [f"recipes.otce_finetune.finetune.{key}" for key in ("steps=2", "epochs=0", "learning_rate=1e-3")]
+    smaller = {"train.py": ["pretrain.epochs=1"], "finetune.py": [*steps, "bolder_attempts=0", "export=[timm]"]}
+    for script, *words in commands("docs/first_model.md"):
+        config, job = first_job(script, *words, *smaller.get(script, ()))
+        job(config)
+    table = pd.read_csv("outputs/my-predictions/predictions.csv", index_col="path", dtype={"predicted": str})
+    found = run_python(loading, *blocks("docs/shipping.md", "python"))
+    assert (len(table), table["predicted"].to_dict()) == (6, found["classes"].to_dict())
+    assert found["character"] == table["predicted"]["0/004.png"]
+    assert found["confidence"].item() == pytest.approx(table["confidence"]["0/004.png"], abs=1e-4)
+    config, job = first_job("predict.py", "model=outputs/my-model", "images=letters/ink")
+    assert len(pd.read_csv(job(config) / "left_out.csv")) == 18
 
 
 def test_no_test_imports_another():

@@ -30,7 +30,7 @@ def predict(config: PredictConfig) -> Path:
             job.result.append("\n".join([written, *findings(summary)]))
     if faults := [f"{path}: {reason}" for path, reason in result.unreadable.to_numpy()]:
         raise IncompleteError(
-            f"the others are predicted, but {len(faults)} images cannot be read ({UNREADABLE}):{listing(faults)}"
+            f"the others are predicted, but these cannot be read ({len(faults)}, in {UNREADABLE}):{listing(faults)}"
         )
     return folder
 

@@ -42,6 +42,12 @@ class Weights:
     def __str__(self) -> str:
         return f"{self.prefix} in {self.path.name}" if self.prefix else self.path.name
 
+    @property
+    def is_self_supervised(self) -> bool:
+        """Whether the file is laid out as DINO's or MoCo's."""
+        pair = " ".join([self.prefix, *self.others])
+        return bool(_MOCO.search(self.prefix)) or ("teacher" in pair and "student" in pair)
+
     def fill(self, module: nn.Module, optional: Collection[str] = ()) -> None:
         """Fills every weight but for those of the `optional` layers. Position embeddings are resampled to fit."""
         own = module.state_dict()

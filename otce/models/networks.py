@@ -12,7 +12,7 @@ from otce.errors import InputError
 from otce.models.builders.from_timm import timm_network, timm_network_for
 from otce.models.builders.from_torchvision import TORCHVISION, is_torchvision_model, torchvision_network
 from otce.models.builders.from_transformers import TRANSFORMERS, saved_transformers_network, transformers_network
-from otce.models.builders.network import Network
+from otce.models.builders.network import IMAGENET, Network
 from otce.models.builders.own import given_network, made_network
 from otce.models.builders.repositories import Repository
 from otce.models.builders.small import SMALL_NETS, small_network
@@ -49,6 +49,10 @@ def network_with(checkpoint: Checkpoint, given: str | nn.Module, size: int | Non
     if isinstance(given, str) and (name := _timm_name(given)):
         network, weights = timm_network_for(checkpoint, name, size)
         weights.fill(network.module)
+        if weights.is_self_supervised and _is_timm_name(name) and "." not in name:
+            # They train with ImageNet's normalisation, where the default weights of timm's ViTs have another.
+            network.preprocessing = replace(network.preprocessing, mean=IMAGENET.mean, std=IMAGENET.std)
+            network.preprocessing_of = "DINO's and MoCo's"
     else:
         network = replace(new_network(given, size, pretrained=False), classes=None)
         with probing(network) as noise:

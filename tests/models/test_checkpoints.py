@@ -117,6 +117,9 @@ def test_position_embeddings_are_resampled_as_timm_does_it(load):
     assert "assumed" in model.notes[0]
     given = load(trained.state_dict(), "test_vit", mean=[0, 0, 0], std=[1, 1, 1])
     assert "assumed" not in f"{given.origin} {given.notes}"
+    dino = under("teacher.", trained) | under("student.", trained)
+    means = [load(dino, name).preprocessing.mean[0] for name in ("test_vit", "test_vit.r160_in1k")]
+    assert means == [0.485, 0.5]
 
 
 class Positioned(nn.Module):

@@ -17,6 +17,7 @@ from otce.models import streaming
 from otce.models.loading import load_model
 from otce.report.text import read_table
 from otce.studies.predicting import report
+from otce.studies.predicting.figures import draw_confusions
 from support.commands import first_job
 
 CLASSES = ["class_0", "class_1", "class_2"]
@@ -69,6 +70,13 @@ def test_accuracy_confusions_and_figure_leave_out_what_trained_the_model(model, 
     assert "'=other/a.png" in (folder / "predictions.csv").read_text()
 
 
+def test_of_many_classes_the_confused_ones_are_drawn():
+    names = [f"{number:02}" for number in range(40)]
+    judged = pd.DataFrame({"label": [*names, *names, "38"], "predicted": [*names, *names, "39"]})
+    (axes,) = draw_confusions(report.confusions(judged)).axes
+    assert [tick.get_text() for tick in axes.get_yticklabels()][-2:] == ["38", "39"]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "labels"),
     [
@@ -89,7 +97,7 @@ def test_every_row_of_a_list_is_predicted(name, text, labels, model, tmp_path):
 def test_an_unreadable_image_stops_no_other_and_each_is_decoded_once(model, tmp_path, monkeypatch):
     (tmp_path / "new/class_0/00.png").write_bytes((tmp_path / "new/class_0/0.png").read_bytes()[:200])
     (tmp_path / "new/gone.jpg").symlink_to("nowhere")
-    with pytest.raises(IncompleteError, match=r"(?s)2 images.*class_0/00.png.*gone.jpg: it is a link"):
+    with pytest.raises(IncompleteError, match=r"(?s)2, in unreadable.csv.*class_0/00.png.*gone.jpg: it is a link"):
         run("new", "output_dir=out")
     assert (len(pd.read_csv("out/predictions.csv")), len(pd.read_csv("out/unreadable.csv"))) == (12, 2)
     with pytest.warns(UserWarning, match="gone.jpg"):

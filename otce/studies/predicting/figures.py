@@ -6,32 +6,31 @@ from matplotlib.figure import Figure
 
 from otce.report.style import colour, shortened
 
-_MOST_CLASSES, _MOST_POINTS, _LONGEST_NAME = 24, 5000, 20
+_MOST_CLASSES, _MOST_POINTS, _LONGEST_NAME = 16, 5000, 20
 
 
 def draw_confusions(confusions: pd.DataFrame) -> Figure:
     """The confusion matrix, shaded by each label's shares. Of many classes, those in the commonest mistakes."""
-    wrong_first = confusions.sort_values("images", ascending=False).sort_values(
-        "label", key=lambda labels: labels == confusions["predicted"][labels.index], kind="stable"
-    )
+    is_right = confusions["label"] == confusions["predicted"]
+    wrong_first = confusions.assign(is_right=is_right).sort_values(["is_right", "images"], ascending=[True, False])
     every = pd.unique(wrong_first[["label", "predicted"]].to_numpy().ravel())
     names = sorted(every[:_MOST_CLASSES])
     shown = confusions[confusions["label"].isin(names) & confusions["predicted"].isin(names)]
     counts = shown.pivot(index="label", columns="predicted", values="images").reindex(index=names, columns=names)
     shares = counts.div(confusions.groupby("label")["images"].sum().reindex(names), axis=0).fillna(0).to_numpy()
-    side = 2.2 + 0.27 * len(names)
+    ticks = [shortened(name, _LONGEST_NAME) for name in names]
+    side = 1.8 + 0.17 * len(names) + 0.08 * max(map(len, ticks))
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(shares):
         ink = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, f"{counts.iat[row, column]:.0f}", ha="center", va="center", color=ink, fontsize=8)
-    ticks = [shortened(name, _LONGEST_NAME) for name in names]
     axes.set_xticks(range(len(names)), ticks, rotation=90 * (max(map(len, ticks)) > 2))
     axes.set_yticks(range(len(names)), ticks)
     axes.set(xlabel="Predicted", ylabel="Label")
     if len(every) > len(names):
-        axes.set_title(f"The {len(names)} most confused of {len(every)} classes")
+        axes.set_title(f"The {len(names)} most confused of {len(every)} classes", fontsize=10)
     return figure
 
 

@@ -54,7 +54,7 @@ class Predicting:
         self.identity = digest(self.model.key(), self.model.outputs, str(path), config.labelling, config.debug)
 
     def run(self) -> Predictions:
-        """Only each image's prediction is kept, so that memory grows by a few hundred bytes an image."""
+        """Of each image, only its name and its prediction are kept."""
         model, samples = self.model, self.images.samples
         labels = [one.value if model.regresses else one.label or None for one in samples]
         labelled = {row for row, label in enumerate(labels) if label is not None}
