@@ -52,7 +52,7 @@ def _counts(pool: Pool, thresholds: Sequence[float]) -> Iterator[dict[str, Any]]
             *_, rows, logits = tune_head(features, classes, groups)
             found = {odds: doubtful_labels(logits, classes[rows], rows, odds) for odds in thresholds}
         else:
-            found = {} if noise == _NEAREST else {ODDS: predict_r2(features, given, groups).doubts}
+            found = {} if noise == _NEAREST else {ODDS: list(predict_r2(features, given, groups).doubts)}
         for odds, doubts in found.items():
             right = (given != labels)[[one["row"] for one in doubts]].tolist()
             counts = {"wrong": int((given != labels).sum()), "named": len(right), "right": sum(right)}

@@ -55,10 +55,10 @@ def draw(pool: Pool, rng: Generator, size: int, wrong: float) -> Task:
     Two groups of each class come first. Half the time the rest keep the classes' shares, and otherwise they come at
     random. A share `wrong` of the groups get random labels.
     """
-    count, labels = pool.groups.max() + 1, pool.labels
+    count, labels = int(pool.groups.max()) + 1, pool.labels
     places, rows = rng.permutation(count).astype(float), np.arange(len(labels))
     if labels.dtype.kind == "i":
-        total = labels.max() + 1
+        total = int(labels.max()) + 1
         most = max(2, min(total, _MOST_CLASSES, size * count // (3 * len(labels))))
         fewest = np.clip(total * (4 * size + 2 * _FEWEST_TESTED) / len(labels), 2, most)
         classes = round(np.exp(rng.uniform(np.log(fewest), np.log(most))))
@@ -76,7 +76,7 @@ def draw(pool: Pool, rng: Generator, size: int, wrong: float) -> Task:
     rows = rows[places[pool.groups[rows]].argsort(stable=True)]
     groups = np.cumsum(np.diff(pool.groups[rows], prepend=pool.groups[rows[0]]) != 0)
     labelled = int((groups < groups[min(size, len(rows) - 1)]).sum())
-    return Task(*map(torch.from_numpy, (pool.features[rows], labels[rows], groups)), labelled)
+    return Task(torch.tensor(pool.features[rows]), torch.tensor(labels[rows]), torch.tensor(groups), labelled)
 
 
 def measured(task: Task, times: int) -> tuple[float, float]:
@@ -179,7 +179,7 @@ def _loss(table: pd.DataFrame) -> float:
 
 def fit(found: Sequence[Result], trend: Trend) -> None:
     """Prints the constants of greatest likelihood."""
-    bounds = Trend((0, 1), (0, 1), (0.005, 0.2), (0, 1), (0, 1))
+    bounds = [(0.005, 0.2) if name == "crossover" else (0, 1) for name in Trend._fields]
     best = optimize.minimize(lambda x: _loss(pd.DataFrame(_compared(found, Trend(*x)))), trend, bounds=bounds, tol=1e-5)
     print(Trend(*best.x.round(3).tolist()), end="\n\n")
 
@@ -192,7 +192,8 @@ def report(found: Sequence[Result], trend: Trend) -> None:
     columns = "Bias", "Mean absolute error", "No forecast", "Counting", "Coverage", "With the test set's noise"
     print_header("Times the labels", "Tasks", "Count", *columns)
     for times, tasks in table.groupby("times"):
-        for by in ("size", tasks["grouped"].map({True: "In groups", False: "Ungrouped"}), "data", lambda _: "All"):
+        kinds = tasks["grouped"].map({True: "In groups", False: "Ungrouped"})
+        for by in ([kinds, "size"], kinds, "data", lambda _: "All"):
             for name, rows in tasks.groupby(by):
                 means = 100 * rows[["bias", "error", "unchanged", "noise", "inside", "covered"]].mean()
                 print_row(times, name, len(rows), *(f"{mean:.1f}" for mean in means))

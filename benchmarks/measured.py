@@ -17,11 +17,11 @@ type Targets = dict[str, tuple[Callable[[Path], ImageSet], Callable[[Sample], fl
 
 
 def _brightness(sample: Sample) -> float:
-    return float(np.mean(sample.open().convert("L")))
+    return float(np.asarray(sample.open().convert("L")).mean())
 
 
 def _saturation(sample: Sample) -> float:
-    return float(np.mean(sample.open().convert("HSV").getchannel("S")))
+    return float(np.asarray(sample.open().convert("HSV").getchannel("S")).mean())
 
 
 def _slant(sample: Sample) -> float:

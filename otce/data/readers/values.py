@@ -39,8 +39,8 @@ def as_values(labels: Collection[str]) -> dict[str, float]:
     """Each label's finite number. The rest of the column decides whether 1,234 is over a thousand."""
     if words := [label for label in labels if not is_number(label)]:
         raise InputError(
-            f"a regression target holds finite numbers, but {len(words)} of its {len(labels)} different labels are "
-            f"none, such as {words[0]!r}: give plain numbers, set 'no_label={words[0]}' to leave such images out, "
+            f"a regression target holds finite numbers, but this has labels such as {words[0]!r} "
+            f"({len(words)} of {len(labels)}): give plain numbers, set 'no_label={words[0]}' to leave such images out, "
             "or set target_type=classes if each label is a class"
         )
     texts = {label: _tidy(label) for label in labels}
