@@ -2,13 +2,15 @@ PYTHON ?= python3
 DATA ?= data
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test pytest lint benchmark
 
 demo: .venv/.runtime
 	$(BIN)/python train.py
 
-test: lint .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+test: lint pytest
+
+pytest: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.checks
 	$(BIN)/ruff check .
@@ -35,7 +37,7 @@ $(BIN)/pip:
 
 # POT compiles for minutes, which `make -j2` spends on the other packages and on lint.
 .venv/wheels/.built: | $(BIN)/pip
-	$(BIN)/pip wheel --no-deps --wheel-dir $(@D) pot
+	$(BIN)/pip wheel $(POT_OPTIONS) --no-deps --wheel-dir $(@D) pot
 	touch $@
 
 .venv/.dev: .venv/.checks .venv/wheels/.built

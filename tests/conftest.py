@@ -1,7 +1,9 @@
+import gc
 import os
 import struct
 from contextlib import closing
 from importlib import import_module
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -11,10 +13,29 @@ from PIL import Image
 from otce.store.cache import Cache
 from otce.transport.dense.solver import solve_dense
 from otce.transport.plan import DensePlan, Solution
+from support import figures
 from support.spying import Spy
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+# The tests of these folders take moments. They come last, so that the workers end together.
+QUICK = ("tests/models/", "tests/metrics/", "tests/transport/", "tests/data/", "tests/schema/", "otce/")
+
+
+def pytest_configure(config):
+    if figures.FOLDER not in os.environ:
+        folder = TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ[figures.FOLDER] = folder.name
+    figures.render_each_kind_once()
+
+
+def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: [item.nodeid.startswith(folder) for folder in reversed(QUICK)])
+    # Otherwise each full collection of garbage walks through all the imported libraries.
+    gc.freeze()
+    config.add_cleanup(gc.unfreeze)
 
 
 @pytest.fixture

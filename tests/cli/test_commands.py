@@ -13,7 +13,7 @@ from otce.cli.overrides import prepare
 from otce.cli.settings import CONF
 from otce.errors import InputError
 from otce.schema.study import StudyConfig
-from support.commands import ROOT, python
+from support.commands import ROOT, command, python
 
 
 def test_the_demo_runs_from_a_wheel_and_accuracies_spread(tmp_path):
@@ -36,7 +36,8 @@ entry_points(group="console_scripts")["otce-train"].load()()
     assert "rendered data" in (out / "report.html").read_text()
 
     finetune = program.replace("otce-train", "otce-finetune")
-    done = python("-c", finetune, "episodes.count=3", "output_dir=few", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    few = "episodes.count=3", "methods=[finetune,otce_finetune]", "output_dir=few"
+    done = python("-c", finetune, *few, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     accuracy = pd.read_csv(tmp_path / "few/episodes.csv").groupby("method")["accuracy"].mean()
     assert accuracy["otce_finetune"] > accuracy["finetune"] > 0.3
@@ -45,9 +46,7 @@ entry_points(group="console_scripts")["otce-train"].load()()
     done = python("-c", evaluate, "output_dir=ranked", cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "ranked/ranking.csv")["source"][0] == "print"
-    assert (
-        len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 4 + 1 + 3
-    )  # the study's, the few-shot one, the meta-learners
+    assert len(list(tmp_path.glob("cache/*/sources/*/[!.]*/"))) == 4 + 1, "the ranking reuses the study's sources"
 
 
 def test_a_terminated_fit_does_not_look_successful(tmp_path):
@@ -142,8 +141,8 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
         "metrics.rows=mine.rows",
         "metrics.nce=null",
     ]
-    done = python(
-        ROOT / "train.py", "-m", "data.root=vélo (1)", "output_dir=a=b", "source_domain=art,photo", *tiny, cwd=tmp_path
+    done = command(
+        "train.py", "-m", "data.root=vélo (1)", "output_dir=a=b", "source_domain=art,photo", *tiny, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
     table = pd.concat(map(pd.read_csv, (tmp_path / "a=b").glob("folder-*/transfers.csv")))
@@ -181,7 +180,7 @@ def test_a_sweep_over_own_folders_with_an_own_metric(tmp_path, write_domains):
     ],
 )
 def test_errors_are_short(arguments, message, tmp_path):
-    done = python(ROOT / "train.py", *arguments, cwd=tmp_path)
+    done = command("train.py", *arguments, cwd=tmp_path)
     assert done.returncode == 1
     assert message in done.stderr
     assert "Traceback" not in done.stderr

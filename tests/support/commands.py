@@ -22,16 +22,23 @@ from otce.schema.finetune import FinetuneConfig
 from otce.schema.study import StudyConfig
 from otce.schema.usage import require_used
 from otce.studies.correlation.study import CorrelationStudy
+from support.warm import run_warm
 
 ROOT = Path(__file__).parents[2]
 
 
+def _environment(cwd):
+    paths = os.pathsep.join((str(ROOT), str(ROOT / "tests")))
+    return os.environ | {"OTCE_CACHE_DIR": str(cwd / "cache"), "PYTHONPATH": paths}
+
+
+def command(script, *arguments, cwd):
+    """As `python` with one of the clone's scripts, but without the seconds of a cold start."""
+    return run_warm([ROOT / script, *arguments], cwd, _environment(cwd))
+
+
 def python(*arguments, cwd, **environment):
-    environment = (
-        os.environ
-        | {"OTCE_CACHE_DIR": str(cwd / "cache"), "PYTHONPATH": os.pathsep.join((str(ROOT), str(ROOT / "tests")))}
-        | environment
-    )
+    environment = _environment(cwd) | environment
     return subprocess.run([sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True)
 
 

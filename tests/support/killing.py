@@ -3,6 +3,7 @@
 A point is a file operation or a training step. Each run is a fork of this process, so that torch is imported once.
 """
 
+import gc
 import importlib
 import itertools
 import os
@@ -12,9 +13,11 @@ import sys
 from pathlib import Path
 
 import otce.studies.finetuning.report
+import otce.studies.finetuning.study
 import otce.sweeps.exports
 import otce.transport.cpu.sparse  # noqa: F401
 from otce.training import callbacks
+from support.figures import render_each_kind_once
 from support.spying import Spy
 
 
@@ -44,6 +47,8 @@ def run(command, settings, folder, fatal=None):
 
 
 def main(command, count, *settings):
+    render_each_kind_once()
+    gc.freeze()
     assert run(command, settings, Path("whole").absolute()) == 0
     stages, rng = {}, random.Random(0)
     for number, name in enumerate(Path("whole/points").read_text().splitlines()):

@@ -24,6 +24,7 @@ from support.commands import (
     ROOT,
     TINY,
     assert_same_table,
+    command,
     configure_study,
     merge,
     python,
@@ -94,7 +95,7 @@ def test_missing_and_damaged_jobs_are_named_and_the_rest_is_merged(swept, tmp_pa
 
 def test_a_failed_job_stops_no_other_and_repeats_are_averaged(swept, tmp_path):
     jobs = "source_domain=clay,art", "tasks.repeat=0,1", f"output_dir={tmp_path}"
-    done = python(*SWEEP, *jobs, cwd=swept[0])
+    done = command(*SWEEP, *jobs, cwd=swept[0])
     assert done.returncode == 1
     assert "'clay' is not one of" in done.stderr
     assert "Traceback" not in done.stderr

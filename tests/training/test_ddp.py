@@ -16,7 +16,7 @@ from otce.training import fit
 from otce.training.data_modules import StepDataModule
 from otce.training.ranks import SameCode, SharedBatchNorm
 from otce.training.transfer import Transfer
-from support.commands import ROOT, python, read_curves
+from support.commands import command, python, read_curves
 from support.images import TARGET, make_source
 
 
@@ -27,7 +27,7 @@ def test_two_ranks_pretrain_as_one_does(tmp_path, write_domains):
     found = []
     for devices in (1, 2):
         own = "trainer=cpu", f"trainer.devices={devices}", f"output_dir={devices}"
-        done = python(ROOT / "train.py", *settings, *own, cwd=tmp_path)
+        done = command("train.py", *settings, *own, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert done.stdout.count("Source:") == 1
         curve = read_curves(tmp_path / str(devices))["pretrain art"]["loss"]
@@ -116,8 +116,8 @@ def test_two_ranks_finetune_as_one_does(tmp_path, write_domains):
     )
     results = []
     for devices in (1, 2):
-        done = python(
-            ROOT / "finetune.py",
+        done = command(
+            "finetune.py",
             *settings,
             "trainer=cpu",
             f"trainer.devices={devices}",
