@@ -1,6 +1,7 @@
 """Runs a command whole, and then kills it at seeded points and runs it again: killing.py COMMAND POINTS SETTINGS...
 
-A point is a file operation or a training step. Each run is a fork of this process, so that torch is imported once.
+A point is a file operation or a training step. Each run is a fork of this process, which has run the command once
+with another cache, so that everything is imported and loaded.
 """
 
 import gc
@@ -12,13 +13,17 @@ import signal
 import sys
 from pathlib import Path
 
-import otce.studies.finetuning.report
-import otce.studies.finetuning.study
-import otce.sweeps.exports
-import otce.transport.cpu.sparse  # noqa: F401
+import torch
+from tqdm import tqdm
+
 from otce.training import callbacks
 from support.figures import render_each_kind_once
 from support.spying import Spy
+
+
+def start(command, settings, folder):
+    sys.argv[1:] = [*settings, f"cache_dir={folder}/cache", f"output_dir={folder}/out"]
+    importlib.import_module(f"otce.cli.{command}").main()
 
 
 def run(command, settings, folder, fatal=None):
@@ -41,13 +46,16 @@ def run(command, settings, folder, fatal=None):
     Spy().before(callbacks.History.on_train_batch_end, lambda given: point(f"step of {given['self'].name}"))
     callbacks.SECONDS_BETWEEN_CHECKPOINTS = 0
     sys.addaudithook(audit)
-    sys.argv[1:] = [*settings, f"cache_dir={folder}/cache", f"output_dir={folder}/out"]
-    importlib.import_module(f"otce.cli.{command}").main()
+    start(command, settings, folder)
     os._exit(0)
 
 
 def main(command, count, *settings):
     render_each_kind_once()
+    # No thread may be running at a fork.
+    torch.set_num_threads(1)
+    tqdm.monitor_interval = 0
+    start(command, settings, Path("first").absolute())
     gc.freeze()
     assert run(command, settings, Path("whole").absolute()) == 0
     stages, rng = {}, random.Random(0)
