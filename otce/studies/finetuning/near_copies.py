@@ -13,10 +13,12 @@ from otce.store.keys import digest
 from otce.studies.near_copies import prediction_for
 from otce.studies.scoring import LabelledFeatures, Pair
 
+_LEAST_EFFECT = 0.005
+
 
 @torch.no_grad()
 def grouping_note(copies: NearCopies, target: Split, source: FeatureCache, cache: Cache) -> str:
-    """A sentence that compares the frozen source's predictions with and without the groups, if any were made."""
+    """A sentence that compares the frozen source's predictions with and without the groups, if those differ."""
     grouped = target.train.sample(EvaluateConfig.max_samples, 0)
     given = {sample.fingerprint: sample.group for sample in copies.given.samples}
     if all(given[sample.fingerprint] == sample.group for sample in grouped.samples):
@@ -34,7 +36,7 @@ def grouping_note(copies: NearCopies, target: Split, source: FeatureCache, cache
         return prediction_for(Pair("the source", rows, None, None, key), source.stage.code, cache)
 
     honest, flattered = prediction(grouped), prediction(with_groups_of(grouped, given))
-    if honest is None or flattered is None:
+    if honest is None or flattered is None or flattered < honest + _LEAST_EFFECT:
         return ""
     shown = "{:.1%}" if grouped.values is None else "an R² of {:.3f}"
     return (

@@ -140,7 +140,6 @@ def export_finetuned(result: FinetuneResult, folder: Path) -> str:
         "studies/finetuning/finetuned.html",
         result.config,
         summary=summary,
-        outputs=result.model.outputs,
         verdict=verdict,
         # The page is made to be shared, so it names no path of this machine.
         command=_predict_command(Path("model") if folder.is_absolute() else folder / "model"),

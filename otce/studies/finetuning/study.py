@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -129,7 +130,7 @@ class Finetuning(Workflow[FinetuneConfig]):
         # The test images that we drew join the refit. Those that the data give as such never do.
         self.refit = _joined(self.train, of_split(split.test, TRAIN)) if config.refit else self.train
         self.recipe = self._usable(config.recipes[config.method])
-        self.frozen = FeatureCache(source, self.cache, config.trainer)
+        self.frozen, self._embedded = FeatureCache(source, self.cache, config.trainer), dict[str, Tensor]()
         self.inputs = [
             [self.frozen.key, tensors_digest({"zs": source.features, "ys": source.labels}), source.licence],
             [self.source_images and self.source_images.key, target.classes, config.solver, config.seed],
@@ -197,7 +198,11 @@ class Finetuning(Workflow[FinetuneConfig]):
         return rate
 
     def _features(self, images: ImageSet) -> Tensor:
-        return self.frozen.embed(images, "embed the frozen source").features
+        """The frozen source's. They are kept, as each fold asks for them again."""
+        if new := images.where(lambda one: one.fingerprint not in self._embedded):
+            features = self.frozen.embed(new, "embed the frozen source").features
+            self._embedded |= zip((one.fingerprint for one in new.samples), features, strict=True)
+        return torch.stack([self._embedded[one.fingerprint] for one in images.samples])
 
     def _frozen_results(self, train: ImageSet, held_out: ImageSet, fitter: Fitter) -> HeldOut:
         head = tuned_layer(self._features(train), train, self.config.seed, fitter)
