@@ -76,7 +76,7 @@ def speed(paths: list[Path], count: int, repeats: int) -> None:
             )
             for _ in range(repeats)
         ]
-        theirs, ours = np.median(turns, 0)
+        theirs, ours = np.median(np.array(turns), 0)
         export = partial(export_predictions, results[0], config, Path(folder))
         once = np.add(seconds(partial(Predicting, config)), seconds(export))
     print_header(

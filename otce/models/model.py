@@ -153,7 +153,7 @@ class Model(nn.Module):
         missing = np.full(len(self.classes), np.nan, np.float32) if probabilities else None
         ordered = [predicted.get(row, missing) for row in range(len(predicted) + len(faults))]
         if probabilities:
-            return pd.DataFrame(np.reshape(ordered, (-1, len(self.classes))), names, self.classes)
+            return pd.DataFrame(np.array(ordered).reshape(-1, len(self.classes)), names, self.classes)
         return ordered if names is None else pd.Series(ordered, names, name="predicted")
 
     def _read_out(self, outputs: Tensor, probabilities: bool) -> Iterable[Any]:

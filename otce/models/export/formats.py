@@ -67,7 +67,7 @@ def _writer(model: Model, name: str) -> _Writer:
 
 
 def _written(write: _Writer, model: Model, folder: Path) -> Path:
-    plain = copy.deepcopy(model).eval().to("cpu", torch.float32, memory_format=torch.contiguous_format)
+    plain = copy.deepcopy(model).eval().cpu().float().to(memory_format=torch.contiguous_format)
     try:
         with torch.no_grad():
             return write(plain, folder)

@@ -28,7 +28,7 @@ def write_transformers(model: Model, parent: Path) -> Path:
     """Without a fitting classifier, the folder holds the encoder, and the head in a file of its own."""
     folder, head, images = parent / "transformers", linear_head(model), probe_images(model.preprocessing.size)
     features = model.backbone(images)
-    network = next(one for one in model.backbone.modules() if is_transformers(one))
+    network: Any = next(one for one in model.backbone.modules() if is_transformers(one))
     with transformers_library(model.architecture, bars=False) as library:
         _make_plain(network, images)
         config = network.config

@@ -25,7 +25,7 @@ def draw_confusions(confusions: pd.DataFrame) -> Figure:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(shares):
         ink = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, f"{counts.iat[row, column]:.0f}", ha="center", va="center", color=ink, fontsize=8)
+        axes.text(column, row, f"{counts.to_numpy()[row, column]:.0f}", ha="center", va="center", color=ink, fontsize=8)
     axes.set_xticks(range(len(names)), ticks, rotation=90 * (max(map(len, ticks)) > 2))
     axes.set_yticks(range(len(names)), ticks)
     axes.set(xlabel="Predicted", ylabel="Label")

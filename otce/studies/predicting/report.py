@@ -41,7 +41,9 @@ def summarise(result: Predictions) -> dict[str, Any]:
         "judged": len(judged),
     }
     measures = {} if judged.empty else _of_values(judged) if result.model.regresses else _of_classes(result)
-    headline = {name: measures[name] for name in ("accuracy", "r2", "mean_absolute_error") if name in measures}
+    headline: dict[str, Any] = {
+        name: measures[name] for name in ("accuracy", "r2", "mean_absolute_error") if name in measures
+    }
     return {"headline": headline or {"images": len(result.table)}, "images": counts, **measures, "notes": result.notes}
 
 
