@@ -11,7 +11,7 @@ from PIL import Image
 
 from otce.data.readers.lists import listed_images
 from otce.schema.labelling import Labelling
-from support.commands import TINY, first_job, python
+from support.commands import TINY, command, first_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
@@ -128,7 +128,7 @@ def test_the_tutorial(tmp_path):
         for script, *words in commands("docs/tutorial.md"):
             changes = smaller[script][: 3 if "ground_truth=bias" in words else 4]
             if "-m" in words:
-                done = python(ROOT / script, *words, *changes, cwd=tmp_path)
+                done = command(script, *words, *changes, cwd=tmp_path)
                 assert done.returncode == 0, done.stderr
             else:
                 config, job = first_job(script, *words, *changes)
