@@ -3,7 +3,8 @@
 from hydra import compose, initialize_config_dir
 
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, typed
+from otce.cli.settings import typed
+from otce.schema.shipped import CONF
 
 
 def configure[C](command: str, schema: type[C], overrides: list[str]) -> C:

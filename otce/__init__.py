@@ -20,7 +20,7 @@ lazy from otce.metrics.prediction.r2 import predicted_r2
 lazy from otce.models.export import export_model
 lazy from otce.models.loading import load_source
 lazy from otce.schema.model import Candidate
-lazy from otce.studies.ranking.study import rank
+lazy from otce.studies.ranking.function import rank
 lazy from otce.transport.sinkhorn import sinkhorn
 
 __version__ = "0.1.0"

@@ -40,7 +40,7 @@ def regot(monkeypatch, tmp_path):
 
 
 def test_every_module_imports():
-    modules = [import_module(found.name) for found in pkgutil.iter_modules(benchmarks.__path__, "benchmarks.")]
+    modules = [import_module(found.name) for found in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
     assert solver in modules
 
 

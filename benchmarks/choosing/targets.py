@@ -20,12 +20,12 @@ SMALL: Readers = {
     "omniglot": lambda root: _first_classes(characters(root / "omniglot-py/images_evaluation"), 50),
     "elpv": lambda root: table(root / "elpv/labels.csv", root / "elpv"),
     "miniimagenet": lambda root: table(root / "miniimagenet/test.csv", root / "miniimagenet/images").sample(1000, 0),
+    "mnist": lambda root: mnist_digits(root).sample(1000, 0),
 }
 LARGE: Readers = {
     "cifar100": lambda root: class_folders(root / "cifar100", 48),
     "caltech101": lambda root: class_folders(root / "caltech101/101_ObjectCategories", 52, 50),
     "amazon": lambda root: class_folders(root / "office31/amazon/images"),
-    "mnist": mnist_digits,
 }
 TARGETS = SMALL | LARGE
 

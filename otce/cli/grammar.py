@@ -35,7 +35,7 @@ def as_candidates(value: str) -> str:
             nesting = nesting[:-1]
         elif piece not in ("", ","):
             key, text = entry.groups() if nesting[-1:] == ["{"] and (entry := _ENTRY.fullmatch(piece)) else ("", piece)
-            is_number = key in ("image_size:", "pretrained:") or nesting[-2:] == ["{", "["]
+            is_number = key in ("image_size:", "pretrained:", "lead:", "heavy:") or nesting[-2:] == ["{", "["]
             piece = key + (as_text(text, False) if text and not is_number else text)
         prepared.append(piece)
     return "".join(prepared)

@@ -18,7 +18,7 @@ from omegaconf import MISSING, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from otce.cli.grammar import as_text
-from otce.cli.settings import CONF, SCHEMAS, typed
+from otce.cli.settings import SCHEMAS, typed
 from otce.errors import InputError
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import CONTROL, TUNED, FinetuneConfig
@@ -26,6 +26,7 @@ from otce.schema.phase import PhaseConfig
 from otce.schema.predict import PredictConfig
 from otce.schema.recipe import RecipeConfig
 from otce.schema.roles import is_among
+from otce.schema.shipped import CONF
 from otce.schema.trainer import TRAINER_ARGUMENTS
 from otce.schema.training import TrainingConfig
 from otce.schema.usage import Config, unread_settings
@@ -178,7 +179,7 @@ def _lines(settings: Any, hidden: Sequence[str] = (), prefix: str = "") -> Itera
             yield from _lines(value, hidden, f"{key}.")
             continue
         explanation = texts.get(name, "An argument of Lightning's Trainer." * (key in _TRAINER_KEYS))
-        if key == "metrics":
+        if key in ("metrics", "shortlist"):
             yield _Line(key, "{...}", f"{explanation} Now: {', '.join(filter(value.get, value)) or 'none'}.")
         else:
             yield _Line(key, _typed_in(value), explanation)

@@ -18,9 +18,10 @@ from otce.cli.help import help_text
 from otce.cli.labels import labelled_output
 from otce.cli.memory import reuse_freed_memory
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, keys_of, typed
+from otce.cli.settings import keys_of, typed
 from otce.cli.sweep import job_overrides, sweep_folder, varied_settings, with_sweep_folder
 from otce.errors import InputError
+from otce.schema.shipped import CONF
 from otce.schema.usage import require_used
 
 

@@ -136,7 +136,8 @@ def _quoted(key: str, value: str, sweep: bool) -> str:
     is_mapping = re.match(r"\{\s*\w+\s*:", value)
     if key == "sources":
         return as_candidates(value)
-    if key in ("source", "model") and is_mapping:
+    is_listing = key.rpartition(".")[0] == "shortlist"
+    if (key in ("source", "model") and is_mapping) or (is_listing and value != "null"):
         return as_candidates(value)[1:-1]
     if key in ("data.domains", "columns.label", "no_label") and (names := re.fullmatch(r"\[([^\[\]]*)\]", value)):
         is_ready = not names[1] or re.search(r"['\"]", names[1])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, cast
 
 from hydra.core.config_store import ConfigStore
@@ -18,9 +17,6 @@ from otce.schema.recipe import RecipeConfig
 from otce.schema.study import StudyConfig
 from otce.schema.usage import Config
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries the configs inside the package, and a checkout beside it.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 # By the name of each command's config.
 SCHEMAS: dict[str, type[Config]] = {
     "train": StudyConfig,

@@ -117,7 +117,8 @@ def find_near_copies(images: ImageSet, cache: Cache, treatment: str = GROUP) -> 
     rows = {one.fingerprint: row for row, one in enumerate(samples)}
 
     def of_all(links: Iterable[Link], among: Sequence[Sample]) -> list[Link]:
-        return [Link(*(rows[among[row].fingerprint] for row in link[:2]), link.evidence) for link in links]
+        places = [rows[one.fingerprint] for one in among]
+        return [Link(places[first], places[second], evidence) for first, second, evidence in links]
 
     links = of_all(_copy_links(training, training, images.root, cache), training)
     links = sorted(links + _copy_links(samples, held_out, images.root, cache), key=_surest_first)

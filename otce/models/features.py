@@ -1,7 +1,7 @@
 """Passes images through a frozen network."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import batched
 
 import torch
@@ -16,8 +16,6 @@ from otce.models.runtime import find_device, loader_workers
 from otce.progress import Bar, progress
 from otce.schema.trainer import TrainerConfig
 
-_USUAL_SIZE = 224
-
 
 def embed(model: Model, images: ImageSet, config: TrainerConfig, description: str, bar: Bar | None = None) -> Tensor:
     """The backbone's features (n, width), on the CPU."""
@@ -29,15 +27,28 @@ def input_batches(images: ImageSet, preprocessing: Preprocessing, config: Traine
     """The images as a model takes them, on its device. A set with a transform of its own is resized by that."""
     if not images.transform:
         images = images.with_transform(preprocessing.resized, keep=False)
-    # Large images come in smaller batches, which take no more memory.
-    size = max(1, min(config.batch_size, config.batch_size * _USUAL_SIZE**2 // preprocessing.size**2))
+    size = preprocessing.batch_size(config.batch_size)
     rows, device = list(batched(range(len(images)), size, strict=False)), find_device(config)
     for pixels in batch_loader(images.pixels, rows, loader_workers(images, config), device.type == "cuda"):
         # Bytes travel to the device four times faster than floats.
         yield preprocessing.normalised(pixels.to(device, non_blocking=True) / 255)
 
 
-@torch.no_grad()
+@contextmanager
+def running_on(network: nn.Module, config: TrainerConfig) -> Iterator[Callable[[Tensor], Tensor]]:
+    """The network as a function, on the device and in the precision of `config`. Its float32 outputs stay there."""
+    home, device = next(network.parameters(), torch.empty(0)).device, find_device(config)
+    low_precision = torch.float16 if config.precision == "16" else torch.bfloat16
+
+    def run(images: Tensor) -> Tensor:
+        with torch.no_grad(), torch.autocast(device.type, low_precision, enabled=config.precision != "32"):
+            return network(images.to(device, non_blocking=True)).float()
+
+    network.eval().to(device)
+    yield run
+    network.to(home)
+
+
 def outputs_of(
     network: nn.Module,
     batches: Iterable[Tensor],
@@ -47,15 +58,12 @@ def outputs_of(
     bar: Bar | None = None,
 ) -> Tensor:
     """Its outputs for `count` inputs, (count, width) on the CPU. It is left where it was, in evaluation mode."""
-    home, device = next(network.parameters(), torch.empty(0)).device, find_device(config)
-    network.eval().to(device)
-    low_precision, parts = torch.float16 if config.precision == "16" else torch.bfloat16, []
-    with progress(description, count, "image") if bar is None else nullcontext(bar) as shown:
+    parts = []
+    shown = progress(description, count, "image") if bar is None else nullcontext(bar)
+    with running_on(network, config) as run, shown as bar:
         for images in batches:
-            with torch.autocast(device.type, low_precision, enabled=config.precision != "32"):
-                parts.append(network(images.to(device, non_blocking=True)).float())
-            shown.update(len(images))
-    network.to(home)
+            parts.append(run(images))
+            bar.update(len(images))
     # Only now, so that a GPU never waits for the next batch.
     outputs = torch.cat(parts).cpu()
     if not outputs.isfinite().all():

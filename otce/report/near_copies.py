@@ -1,7 +1,5 @@
 """What a report shows of near copies: their counts, a few pictures, and a file that lists them all."""
 
-import base64
-import io
 import os
 from pathlib import Path
 from typing import Any
@@ -11,12 +9,13 @@ import pandas as pd
 
 from otce.data.dataset import Sample
 from otce.data.near_copies import NearCopies
+from otce.report.pictures import pictured
 from otce.report.text import as_csv
 from otce.store.cache import Cache
 from otce.store.files import write_text
 
 NEAR_COPIES = "near_copies.csv"
-_SHOWN_GROUPS, _SHOWN_IMAGES, _PICTURE_SIDE = 4, 6, 96
+_SHOWN_GROUPS, _SHOWN_IMAGES = 4, 6
 
 
 def copy_counts(copies: NearCopies) -> dict[str, Any]:
@@ -25,6 +24,7 @@ def copy_counts(copies: NearCopies) -> dict[str, Any]:
         "images": copies.count,
         "groups": len(copies.groups),
         "largest_group": max(map(len, copies.groups), default=0),
+        "scenes": len(copies.scenes),
         "grouped": copies.are_grouped,
         "across_given_split": len(copies.originals),
     }
@@ -32,12 +32,9 @@ def copy_counts(copies: NearCopies) -> dict[str, Any]:
 
 def examples(copies: NearCopies, cache: Cache) -> list[dict[str, Any]]:
     """Rows of pictures for near_copies.html: groups from the largest to the smallest, then pairs across the split."""
-    stage = cache.stage("near_copies", _picture)
 
     def shown(sample: Sample) -> dict[str, str]:
-        if (picture := stage.read(sample.fingerprint)) is None:
-            stage.write(sample.fingerprint, picture := _picture(sample))
-        return {"name": f"{sample.label}: {sample.path.name}", "picture": picture}
+        return pictured(sample, f"{sample.label}: {sample.path.name}", cache)
 
     rows = [(f"A group of {len(group)}", group[:_SHOWN_IMAGES]) for group in _spread(copies.groups, _SHOWN_GROUPS)]
     rows += [
@@ -49,14 +46,6 @@ def examples(copies: NearCopies, cache: Cache) -> list[dict[str, Any]]:
 
 def _spread[T](items: list[T], most: int) -> list[T]:
     return [items[place] for place in np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int)]
-
-
-def _picture(sample: Sample) -> str:
-    image, buffer = sample.open().copy(), io.BytesIO()
-    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    image.info.clear()  # The page is shared, and a file's comment is not for it.
-    image.save(buffer, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def write_near_copies(copies: NearCopies, folder: Path) -> None:

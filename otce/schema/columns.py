@@ -37,6 +37,12 @@ _RESERVED_NAMES = (
     "note",
     "error",
     "image_size",
+    "predicted_r2",
+    "cross_validated",
+    "parameters",
+    "latency_ms",
+    "licence",
+    "pretraining",
 )
 
 

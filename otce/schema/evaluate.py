@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otce.errors import InputError
-from otce.schema.checks import require_at_least, require_choice, require_image_size
+from otce.schema.checks import require_at_least, require_choice, require_image_size, require_positive
 from otce.schema.columns import require_metric_names
 from otce.schema.model import Candidate
 from otce.schema.phase import SAVED_SAMPLES
 from otce.schema.run import CommandConfig
+from otce.schema.shortlist import listings
 from otce.schema.solver import SolverConfig
 
-PREDICTED = "predicted_accuracy"
+PREDICTED, PREDICTED_R2 = "predicted_accuracy", "predicted_r2"
 _METRICS = ("f_otce", "leep", "nce", "h_score", "logme", "knn")
 
 
@@ -23,7 +24,15 @@ class EvaluateConfig(CommandConfig):
     target: Any = None
     """Your labelled images: a folder, a table, or a torch Dataset or LightningDataModule as module:function."""
     sources: list[Any] = field(default_factory=list)
-    """The candidate models."""
+    """The candidate models. Without any, the shortlist is searched."""
+    shortlist: dict[str, Any] = field(default_factory=dict)
+    """The models that a search tries. Each is an entry as in sources, and null leaves one out."""
+    race: bool | None = None
+    """Drop models on growing samples, in place of scoring each on all images. By default only the shortlist races."""
+    max_parameters: float | None = None
+    """Pass over models whose backbone has more, as in 25e6."""
+    max_latency_ms: float | None = None
+    """Pass over models that take longer for one image on this machine."""
     runs: str | None = None
     """The folder of a sweep, whose jobs are merged in place of a ranking."""
     balanced: bool = False
@@ -45,13 +54,23 @@ class EvaluateConfig(CommandConfig):
         require_metric_names(self.metrics)
         self.metrics = {name: f"otce.metrics.plugin.{name}" for name in _METRICS} | self.metrics
         scored = [name for name, path in self.metrics.items() if path]
+        self.rank_by = PREDICTED if self.rank_by == PREDICTED_R2 else self.rank_by
         require_choice("rank_by", self.rank_by, [PREDICTED, "otce", *scored])
         require_at_least("max_samples", self.max_samples, 4)
         require_at_least("max_source_samples", self.max_source_samples, 2)
         require_image_size("image_size", self.image_size)
         if self.runs and (self.target or self.sources):
             raise InputError("give target and sources to rank models, or runs to merge jobs, but not both")
-        if self.target and not self.sources:
-            raise InputError("sources must list the candidates, as in 'sources=[resnet18.tv_in1k,resnet50.a1_in1k]'")
+        for name in ("max_parameters", "max_latency_ms"):
+            if (limit := getattr(self, name)) is not None:
+                require_positive(name, limit)
+        if self.race and self.rank_by != PREDICTED:
+            raise InputError(f"a race is by the prediction, and rank_by={self.rank_by} needs all images: leave one out")
+        listings(self.shortlist)
         for source in self.sources:
             Candidate.of(source)
+
+    @property
+    def is_search(self) -> bool:
+        """Whether the command searches the shortlist."""
+        return bool(self.target) and not self.sources

@@ -8,7 +8,7 @@ from otce.schema.trainer import COSMETIC_ARGUMENTS
 # Where the inputs lie. A run is known by what they hold, and a shared page does not show them.
 INPUT_PATHS = (
     *("data.root", "data.datasets", "data.source", "data.target", "backbone.weights"),
-    *("source", "source_images", "target", "sources", "runs", "model", "images"),
+    *("source", "source_images", "target", "sources", "shortlist", "runs", "model", "images"),
 )
 # Where the outputs go. A logger's settings may also hold a secret.
 OUTPUT_PATHS = ("output_dir", "cache_dir", "loggers", "trainer.logger", "trainer.default_root_dir")

@@ -18,6 +18,7 @@ STAGES = frozendict(
     features=(),
     transport=("features",),
     prediction=("features",),
+    latency=(),
     scores=("features", "transport"),
     heads=("features",),
     finetuning=(),

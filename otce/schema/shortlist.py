@@ -38,7 +38,7 @@ class Listing:
         return listing
 
 
-def listings(shortlist: Mapping[str, Any], budget: str) -> list[Listing]:
+def listings(shortlist: Mapping[str, Any], budget: str = "full") -> list[Listing]:
     """Those that this budget searches. An entry of None is left out."""
     every = [Listing.of(key, given) for key, given in shortlist.items() if given is not None]
     return [one for one in every if not (one.heavy and budget == "cpu")]

@@ -51,9 +51,11 @@ def unread_settings(config: Config) -> _Unread:
     if isinstance(config, FinetuneConfig):
         yield from _in_finetuning(config)
         return
-    if config.sources:
+    if not config.is_search:
+        yield ["shortlist"], "the shortlist is searched only with a target and no sources"
+    if config.sources or config.target:
         yield [f"trainer.{name}" for name in ("devices", *TRAINER_ARGUMENTS)], "a ranking trains nothing"
-    if not config.sources and not config.runs:
+    if not (config.sources or config.target or config.runs):
         yield LABELLING_KEYS, "it is for your own images, and no target is given"
     elif config.sources and config.target is None:
         yield ["columns"], "features come in no table"

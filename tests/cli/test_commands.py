@@ -10,8 +10,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 import otce
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF
 from otce.errors import InputError
+from otce.schema.shipped import CONF
 from otce.schema.study import StudyConfig
 from support.commands import ROOT, command, python
 

@@ -9,9 +9,10 @@ import pytest
 import otce.schema
 from otce.cli.help import WIDTH, explanations, help_text
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, SCHEMAS
+from otce.cli.settings import SCHEMAS
 from otce.errors import InputError
 from otce.schema.phase import PhaseConfig, PretrainConfig
+from otce.schema.shipped import CONF
 from otce.schema.trainer import TRAINER_ARGUMENTS, TrainerArguments
 from support.commands import python
 

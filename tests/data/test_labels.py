@@ -8,10 +8,11 @@ from torch.utils.data import TensorDataset
 
 import otce
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, SCHEMAS, typed
+from otce.cli.settings import SCHEMAS, typed
 from otce.data.readers.labels import read_labels
 from otce.errors import InputError
 from otce.schema.labelling import Labelling
+from otce.schema.shipped import CONF
 from otce.studies.ranking.feature_files import read_features
 from support.photos import PIXELS, by_photo, expected, read
 

@@ -44,7 +44,7 @@ def test_intervals_cover_the_true_r2_and_paired_errors_match_the_spread():
         low, high = predictions[0].interval()
         difference, error = predictions[0].minus(predictions[1], paired=True)
         inside.append(low <= truths[0] <= high)
-        scores.append((difference - np.log((1 - truths[1]) / (1 - truths[0])) / 4) / error)
+        scores.append((difference - (truths[0] - truths[1])) / error)
     assert 0.82 <= np.mean(inside) <= 0.98
     assert 0.6 < np.std(scores) < 1.3
 

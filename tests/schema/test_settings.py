@@ -6,8 +6,9 @@ import pytest
 from hydra import compose, initialize_config_dir
 
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, SCHEMAS, keys_of, typed
+from otce.cli.settings import SCHEMAS, keys_of, typed
 from otce.errors import InputError
+from otce.schema.shipped import CONF
 from otce.schema.usage import require_used
 
 OWN = "experiment=own_images source=a target=b"

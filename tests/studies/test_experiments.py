@@ -12,11 +12,12 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 import otce
-from otce.cli.settings import CONF, typed
+from otce.cli.settings import typed
 from otce.cli.train import train
 from otce.data.readers.sequences import VOID, load_sequences
 from otce.errors import InputError
 from otce.schema.segmentation import SegmentationConfig
+from otce.schema.shipped import CONF
 from otce.schema.study import DataConfig, StudyConfig
 from otce.studies.correlation import fusion
 from otce.studies.correlation.auxiliary import auxiliary_table

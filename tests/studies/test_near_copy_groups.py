@@ -84,7 +84,7 @@ def test_a_ranking_counts_and_shows_them_and_a_rerun_decodes_nothing(work, spy):
     assert flattered == pytest.approx(otce.rank("target", "source", near_copies="count")[PREDICTED][0])
     assert "108 are near copies, in 36 groups" in page
     assert f"would be predicted {flattered:.1%}" in page
-    assert page.count("data:image/jpeg") == 12
+    assert page.partition("<h2>Near copies")[2].count("data:image/jpeg") == 12
     assert "<script>" not in page
     assert str(work) not in page
     assert set(table["label"]) == {"'=<script>", "b", "c"}

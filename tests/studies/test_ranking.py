@@ -289,7 +289,6 @@ def test_sources_pass_hydras_grammar(given, expected):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["target=x"], "sources must list"),
         (["sources=[{modle:x}]"], "must be one of model"),
         (["sources=[{features:x.npz,images:y}]"], "no images"),
         (["runs=x", "sources=[a]"], "not both"),

@@ -16,9 +16,10 @@ from otce.cli.callback import sweep_jobs
 from otce.cli.evaluate import evaluate
 from otce.cli.finetune import finetune
 from otce.cli.overrides import prepare
-from otce.cli.settings import CONF, keys_of, typed
+from otce.cli.settings import keys_of, typed
 from otce.schema.evaluate import EvaluateConfig
 from otce.schema.finetune import FinetuneConfig
+from otce.schema.shipped import CONF
 from otce.schema.study import StudyConfig
 from otce.schema.usage import require_used
 from otce.studies.correlation.study import CorrelationStudy

@@ -11,6 +11,7 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from otce.metrics.prediction.doubts import Confusion, Doubt
 
@@ -68,19 +69,45 @@ class Prediction(NamedTuple):
         half_width = _QUANTILE * math.sqrt(self.variance)
         return self.at(self.estimate - half_width).accuracy, self.at(self.estimate + half_width).accuracy
 
+    @property
+    def standing(self) -> float:
+        """The prediction on the scale where two are compared: an accuracy's `estimate`, and an R² as it is.
+
+        One wrong value costs every model the same R², which cancels in a difference, but not in one of logarithms.
+        """
+        return self.accuracy if self.is_r2 else self.estimate
+
+    @property
+    def stretch(self) -> float:
+        """The derivative of `standing` by `estimate`."""
+        return R2_SCALE * max(1 - self.accuracy, LEAST_UNEXPLAINED) if self.is_r2 else 1.0
+
+    def with_standing(self, standing: float) -> Prediction:
+        """A copy that has this `standing`."""
+        return self._replace(accuracy=min(float(standing), 1.0)) if self.is_r2 else self.at(standing)
+
     def minus(self, other: Prediction, paired: bool) -> tuple[float, float]:
-        """This `estimate` less that of another prediction of its kind, and the standard error of that difference.
+        """This `standing` less that of another prediction of its kind, and the standard error of that difference.
 
         `paired` says that both were judged on the same rows, so that their sampling errors are correlated.
         """
-        variance = self.variance + other.variance
-        if paired:
-            norms = np.linalg.norm(self.influence) * np.linalg.norm(other.influence)
-            correlation = float(np.dot(self.influence, other.influence)) / max(float(norms), 1e-30)
-            variance -= 2 * correlation * math.sqrt(self.sampling_variance * other.sampling_variance)
-        return self.estimate - other.estimate, math.sqrt(max(variance, 0))
+        covariance = covariance_of([self, other], paired)
+        return self.standing - other.standing, math.sqrt(max(covariance.trace() - 2 * covariance[0, 1], 0))
 
     def differs_from(self, other: Prediction, paired: bool) -> bool:
         """Whether the 90% interval of their difference, by `minus`, excludes zero."""
         difference, standard_error = self.minus(other, paired)
         return abs(difference) > _QUANTILE * standard_error
+
+
+def covariance_of(predictions: Sequence[Prediction], paired: bool = True) -> NDArray[np.float64]:
+    """Of the errors of their `standing`. If they are `paired`, all were judged on the same rows."""
+    correlation = np.eye(len(predictions))
+    if paired:
+        influences = np.array([one.influence for one in predictions], float)
+        influences /= np.linalg.norm(influences, axis=1, keepdims=True).clip(1e-30)
+        np.fill_diagonal(correlation := influences @ influences.T, 1)
+    deviations = np.sqrt([one.sampling_variance for one in predictions])
+    covariance = correlation * np.outer(deviations, deviations) + np.diag([one.model_variance for one in predictions])
+    stretches = [one.stretch for one in predictions]
+    return covariance * np.outer(stretches, stretches)

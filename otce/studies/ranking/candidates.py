@@ -46,63 +46,69 @@ class CandidateFeatures(NamedTuple):
         return digest(self.pair.key, self.code.key)
 
 
-def from_model(
-    name: str, candidate: Candidate, listed: ImageSet, scored: ImageSet, config: EvaluateConfig, store: Cache
-) -> CandidateFeatures:
-    """`listed` has all the target's images, and `scored` those that the ranking scores."""
-    model = load_model(candidate, config.image_size, seed=config.seed).requires_grad_(False)
-    features = FeatureCache(model.with_logits(), store, config.trainer)
+class FrozenModel:
+    """A candidate's model with any source data. `listed` has all the target's images."""
 
-    def embedded(images: ImageSet, description: str) -> tuple[LabelledFeatures, Callable[[], Tensor]]:
+    def __init__(self, name: str, candidate: Candidate, listed: ImageSet, config: EvaluateConfig, store: Cache) -> None:
+        self.name, self.model = name, load_model(candidate, config.image_size, seed=config.seed).requires_grad_(False)
+        self._features = FeatureCache(self.model.with_logits(), store, config.trainer)
+        self._code = code_of(FrozenModel, self._features.stage.code)
+        self._source, seen = None, self.model.seen
+        if candidate.images is not None:
+            images = read_images(candidate.images, "images", store, labelling=config.labelling.of_source)
+            sample = scored_images(images, config.max_source_samples, config.seed)
+            self._source, _ = self._embedded(sample, f"embed the source of {name}")
+            seen = seen | learnt_from(images)
+        elif len(self.model.labels):
+            arrays = {"features": self.model.features, "labels": np.array(self.model.classes)[self.model.labels]}
+            self._source = _sampled(arrays, config.max_source_samples, config.seed)[0]
+        self._seen = with_their_groups(seen, of_split(listed, TRAIN).samples)
+
+    def on(self, scored: ImageSet) -> CandidateFeatures:
+        """For these images of the target, which are embedded only once a score needs them."""
+        model, source, notes = self.model, self._source, list(self.model.notes)
+        target, probabilities = self._embedded(scored, f"embed with {self.name}")
+        unseen = torch.tensor([sample.fingerprint not in self._seen for sample in scored.samples])
+        if not unseen.all():
+            notes.append(
+                f"It was trained on {int((~unseen).sum())} of the target's images, or on their groups: "
+                "its prediction is from the others, and its other scores flatter it."
+            )
+        key = digest(target.key, source and source.key, (~unseen).nonzero().tolist())
+        head = probabilities if model.classes else None
+        pair = Pair(self.name, target, source, head, key, None if unseen.all() else unseen)
+        size = model.preprocessing.size
+        return CandidateFeatures(pair, self._code, model.width, model.classes, size, notes, model.origin)
+
+    def _embedded(self, images: ImageSet, description: str) -> tuple[LabelledFeatures, Callable[[], Tensor]]:
         """Their features, and what gives the classifier's probabilities."""
+        model, features = self.model, self._features
         outputs = cache(lambda: features.embed(images, description).features)
         load = cache(lambda: outputs()[:, : model.width].contiguous())
         probabilities = cache(lambda: (outputs()[:, model.width :] if model.joint else model.head(load())).softmax(1))
         key = digest(features.key, images.key)
-        return LabelledFeatures(load, images.labels, key, images.groups, images.classes), probabilities
-
-    target, probabilities = embedded(scored, f"embed with {name}")
-    source, seen, notes = None, model.seen, list(model.notes)
-    if candidate.images is not None:
-        images = read_images(candidate.images, "images", store, labelling=config.labelling.lenient)
-        sample = scored_images(images, config.max_source_samples, config.seed)
-        source, _ = embedded(sample, f"embed the source of {name}")
-        seen = seen | learnt_from(images)
-    elif len(model.labels):
-        arrays = {"features": model.features, "labels": np.array(model.classes)[model.labels]}
-        source = _sampled(arrays, config.max_source_samples, config.seed)[0]
-    seen = with_their_groups(seen, of_split(listed, TRAIN).samples)
-    unseen = torch.tensor([sample.fingerprint not in seen for sample in scored.samples])
-    if not unseen.any():
-        raise InputError("it was trained on all the target's images, so they cannot tell how it does on new ones")
-    if not unseen.all():
-        notes.append(
-            f"It was trained on {int((~unseen).sum())} of the target's images, or on their groups: "
-            "its prediction is from the others, and its other scores flatter it."
-        )
-    key = digest(target.key, source and source.key, (~unseen).nonzero().tolist())
-    pair = Pair(name, target, source, probabilities if model.classes else None, key, None if unseen.all() else unseen)
-    code = code_of(from_model, features.stage.code)
-    return CandidateFeatures(pair, code, model.width, model.classes, model.preprocessing.size, notes, model.origin)
+        return LabelledFeatures(load, images.labels, key, images.groups, images.classes, images.values), probabilities
 
 
 def from_features(
     name: str, candidate: Candidate, listed: ImageSet | None, scored: ImageSet | None, config: EvaluateConfig
 ) -> CandidateFeatures:
     """With a target of images, the candidate's rows are matched with them."""
-    arrays, notes = read_features("features", candidate.features, config.labelling)
+    arrays, notes = read_features("features", candidate.features, config.labelling.or_regression)
     if listed and scored and (aligned := _aligned(arrays, listed, scored)) is not None:
         chosen, groups = torch.tensor(aligned), scored.groups
         if groups is None and "groups" in arrays:
             groups = arrays["groups"][chosen].unique(return_inverse=True)[1]
-        target = _rows(arrays["features"][chosen], scored.labels, scored.classes, groups)
+        target = _rows(arrays["features"][chosen], scored.labels, scored.classes, groups, scored.values)
     else:
         target, chosen = _sampled(arrays, config.max_samples, config.seed)
         if len(chosen) < len(arrays["labels"]):
             notes.append(f"Scored a sample of {len(chosen)} of its {len(arrays['labels'])} rows.")
     source, width = None, arrays["features"].shape[1]
     if candidate.source_features is not None:
-        source_arrays, source_notes = read_features("source_features", candidate.source_features, config.labelling)
+        source_arrays, source_notes = read_features(
+            "source_features", candidate.source_features, config.labelling.of_source
+        )
         source = _sampled(source_arrays, config.max_source_samples, config.seed)[0]
         notes += [f"Of its source_features: {note}" for note in source_notes]
         if (other := source.features().shape[1]) != width:
@@ -146,9 +152,13 @@ def _sampled(arrays: Mapping[str, Any], most: int, seed: int) -> tuple[LabelledF
     order = torch.randperm(len(numbers), generator=torch.Generator().manual_seed(seed))
     chosen = order[capped(torch.tensor(numbers)[order], most)].sort().values
     groups = arrays["groups"][chosen].unique(return_inverse=True)[1] if "groups" in arrays else None
-    return _rows(arrays["features"][chosen], torch.tensor(numbers)[chosen], list(map(str, classes)), groups), chosen
+    labels, values = torch.tensor(numbers)[chosen], arrays["values"][chosen] if "values" in arrays else None
+    return _rows(arrays["features"][chosen], labels, list(map(str, classes)), groups, values), chosen
 
 
-def _rows(features: Tensor, labels: Tensor, classes: list[str], groups: Tensor | None) -> LabelledFeatures:
-    key = tensors_digest({"features": features, "labels": labels} | ({} if groups is None else {"groups": groups}))
-    return LabelledFeatures(lambda: features, labels, key, groups, classes)
+def _rows(
+    features: Tensor, labels: Tensor, classes: list[str], groups: Tensor | None, values: Tensor | None
+) -> LabelledFeatures:
+    tensors = {"features": features, "labels": labels, "groups": groups, "values": values}
+    key = tensors_digest({name: tensor for name, tensor in tensors.items() if tensor is not None})
+    return LabelledFeatures(lambda: features, labels, key, groups, classes, values)

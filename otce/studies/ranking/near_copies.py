@@ -6,6 +6,8 @@ from otce.data.dataset import ImageSet
 from otce.data.groups import joined_groups
 from otce.data.near_copies import NearCopies
 from otce.errors import InputError
+from otce.metrics.prediction.interval import Prediction
+from otce.report.predictions import figure
 from otce.store.keys import digest
 from otce.studies.ranking.candidates import CandidateFeatures
 
@@ -34,10 +36,10 @@ def with_near_copies(candidate: CandidateFeatures, scored: ImageSet, grouped: Im
     return candidate._replace(pair=pair._replace(target=target, key=digest(pair.key, target.key)))
 
 
-def ranking_notes(copies: NearCopies, ungrouped: float | None) -> list[str]:
+def ranking_notes(copies: NearCopies, ungrouped: Prediction | None) -> list[str]:
     """`ungrouped` is the prediction for the first candidate without the groups of near copies."""
     effect = "Without these groups they would vouch for each other, and the first candidate would be predicted"
-    notes = copies.notes("" if ungrouped is None else f"{effect} {ungrouped:.1%}.")
+    notes = copies.notes("" if ungrouped is None else f"{effect} {figure(ungrouped)}.")
     if copies.originals:
         notes.append(
             f"Of the given validation and test images, {len(copies.originals)} have a near copy across the split, "

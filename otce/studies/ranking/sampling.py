@@ -30,7 +30,7 @@ def scored_images(images: ImageSet, most: int, seed: int) -> ImageSet:
         notes.append(f"The {held_out} validation and test images of the given split are not looked at.")
     if images.groups is not None:
         training = [one._replace(group=group) for one, group in zip(training, merged_groups(training), strict=True)]
-    distinct = list({(one.fingerprint, one.label): one for one in training}.values())
+    distinct = list({(one.fingerprint, one.label, one.value): one for one in training}.values())
     if copies := len(training) - len(distinct):
         notes.append(f"Left out {copies} images that are copies of others.")
     labels = Counter(one.fingerprint for one in distinct)

@@ -12,9 +12,10 @@ from otce.errors import InputError, OTCEError
 from otce.metrics.coupling import label_flow
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.moments import class_sums
-from otce.metrics.plugin import needs_source_data
+from otce.metrics.plugin import logme, needs_source_data
 from otce.metrics.prediction.interval import Prediction
 from otce.schema.columns import TRANSPORT_COLUMNS
+from otce.schema.evaluate import EvaluateConfig
 from otce.schema.solver import SolverConfig
 from otce.store.cache import Cache
 from otce.store.keys import digest
@@ -25,6 +26,7 @@ from otce.studies.timed_cache import TimedCache
 from otce.studies.timing import Stopwatch
 from otce.transport.clouds import Cloud
 
+UNAVAILABLE = "not available for download"
 _MOST_DRAWN = 40
 
 
@@ -49,29 +51,59 @@ class Scores:
     rows_key: str = ""  # equal for candidates that were judged on the same rows
     key: str = ""
     notes: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # why some scores are missing
     errors: list[str] = field(default_factory=list)
+    passed_over: str = ""  # why it takes no part, which is no failure
+    is_whole: bool = False  # whether it was scored on the whole target, and not dropped from a race
+    pooling_shift: float = 0  # of its prediction's `estimate`
+    curve: list[tuple[int, Prediction]] = field(default_factory=list)  # by the number of labels
+
+    def as_pooled(self, other: Prediction) -> Prediction:
+        """Another of its predictions, moved as far as a search's pooling has moved its own."""
+        return other.at(other.estimate + self.pooling_shift) if self.pooling_shift else other
+
+    def pass_over(self, reason: str, detail: str) -> None:
+        """`reason` may be shared by several candidates, and `detail` is this one's."""
+        self.passed_over = reason
+        self.notes.append(f"Passed over, {reason}: {detail.rstrip('.')}.")
 
 
-def score_candidate(
-    candidate: CandidateFeatures, metrics: Sequence[Metric], solver: SolverConfig, balanced: bool, cache: Cache
-) -> Scores:
-    """A score that fails is named, and costs no other."""
-    pair, timed = candidate.pair, TimedCache(Stopwatch(), candidate.pair.name)
-    target, source, scorer = pair.target, pair.source, PairScorer([pair], solver, cache, candidate.code, timed)
-    ((prediction, _),) = scorer.predictions(balanced)
-    if isinstance(prediction, str):
-        raise InputError(prediction)
-    scores = Scores(pair.name, prediction=prediction, key=candidate.identity, notes=list(candidate.notes))
+def predict_candidate(candidate: CandidateFeatures, config: EvaluateConfig, cache: Cache) -> Prediction | str:
+    """Its predicted accuracy or R², or why it has none."""
+    if candidate.pair.unseen is not None and not candidate.pair.unseen.any():
+        return "it was trained on all the target's images, so they cannot tell how it does on new ones"
+    return _scorer(candidate, config, cache).predictions(config.balanced)[0][0]
+
+
+def describe(scores: Scores, candidate: CandidateFeatures) -> None:
+    """Enters what is known of a candidate on the whole target before anything is computed."""
+    target, source = candidate.pair.target, candidate.pair.source
+    scores.key, scores.notes, scores.gaps = candidate.identity, list(candidate.notes), []
     scores.class_sizes = tuple(sorted(torch.bincount(target.labels).tolist()))
     scores.rows_key = digest(target.labels.tolist(), None if target.groups is None else target.groups.tolist())
-    scores.values = {
-        "classes": len(target.classes),
+    scores.values |= {
+        "classes": len(target.classes) if target.values is None else None,
         "width": candidate.width,
         "image_size": candidate.image_size,
         "source_samples": source and len(source.labels),
         "target_samples": len(target.labels),
         **candidate.origin._asdict(),
     }
+
+
+def score_candidate(
+    scores: Scores, candidate: CandidateFeatures, metrics: Sequence[Metric], config: EvaluateConfig, cache: Cache
+) -> None:
+    """Enters its prediction and every score. A score that fails is named, and costs no other."""
+    if isinstance(prediction := predict_candidate(candidate, config, cache), str):
+        raise InputError(prediction)
+    describe(scores, candidate)
+    scores.prediction, scores.is_whole = prediction, True
+    pair, scorer = candidate.pair, _scorer(candidate, config, cache)
+    target, source, timed = pair.target, pair.source, scorer.timed
+    if target.values is not None:
+        _add_metrics(scores, scorer, [metric for metric in metrics if metric.function is logme])
+        return
     if names := sorted(target.classes[label] for label in prediction.unjudged_classes):
         scores.notes.append(
             f"Nothing can be held out of {', '.join(names[:5])}{' and others' * (len(names) > 5)}, "
@@ -90,16 +122,30 @@ def score_candidate(
         ((matched, _),) = timed.each(stage, "matching", [pair.key], partial(_matched_by_head, pair))
         scores.matching = _matching(matched, target.classes, candidate.head_classes, by_transport=False)
     sourceless = [metric.name for metric in metrics if needs_source_data(metric.function) and not is_solved]
-    for metric in (metric for metric in metrics if metric.name not in sourceless):
+    _add_metrics(scores, scorer, [metric for metric in metrics if metric.name not in sourceless])
+    if not source:
+        scores.gaps.append(f"No source data, so no {', '.join(['otce', *sourceless])}.")
+    if undefined := [metric.name for metric in metrics if scores.values.get(metric.name, 0) is None]:
+        scores.gaps.append(f"No {'value for' if pair.probabilities else 'classifier, so no'} {', '.join(undefined)}.")
+
+
+def forecast_candidate(scores: Scores, candidate: CandidateFeatures, config: EvaluateConfig, cache: Cache) -> None:
+    """Enters its learning curve."""
+    (curve,) = _scorer(candidate, config, cache).learning_curves(config.balanced, config.seed)
+    scores.curve = [(labels, scores.as_pooled(point)) for labels, point in curve]
+
+
+def _scorer(candidate: CandidateFeatures, config: EvaluateConfig, cache: Cache) -> PairScorer:
+    timed = TimedCache(Stopwatch(), candidate.pair.name)
+    return PairScorer([candidate.pair], config.solver, cache, candidate.code, timed)
+
+
+def _add_metrics(scores: Scores, scorer: PairScorer, metrics: Sequence[Metric]) -> None:
+    for metric in metrics:
         try:
             scores.values[metric.name] = scorer.scores(metric, required=False)[0].value
         except OTCEError as error:
             scores.errors.append(str(error))
-    if not source:
-        scores.notes.append(f"No source data, so no {', '.join(['otce', *sourceless])}.")
-    if undefined := [metric.name for metric in metrics if scores.values.get(metric.name, 0) is None]:
-        scores.notes.append(f"No {'value for' if pair.probabilities else 'classifier, so no'} {', '.join(undefined)}.")
-    return scores
 
 
 def _solve_with_matching(pairs: Sequence[Pair], solver: SolverConfig) -> list[dict[str, Any]]:

@@ -1,0 +1,49 @@
+"""What a model costs to run: its parameters, and its latency on this machine."""
+
+import math
+import time
+from typing import NamedTuple
+
+import torch
+from llvmlite.binding import get_host_cpu_name
+
+from otce.models.features import running_on
+from otce.models.model import Model
+from otce.models.runtime import find_device
+from otce.schema.trainer import TrainerConfig
+from otce.store.cache import Cache
+
+_FEWEST_PASSES, _MOST_PASSES, _SECONDS = 4, 20, 0.15
+
+
+class Cost(NamedTuple):
+    """Of the backbone, without a classifier. The latency is that of one image, which is already decoded."""
+
+    parameters: int
+    latency_ms: float
+
+
+def cost_of(model: Model, config: TrainerConfig, cache: Cache) -> Cost:
+    """The latency is measured once for each kind of machine, and does not depend on the weights."""
+    device = find_device(config)
+    processor = torch.cuda.get_device_name() if device.type == "cuda" else get_host_cpu_name()
+    stage = cache.stage("latency", _latency_ms)
+    shapes = [list(one.shape) for one in model.backbone.parameters()]
+    machine = device.type, processor, torch.get_num_threads(), config.precision
+    inputs = [model.code().key, shapes, model.preprocessing.size, machine]
+    if (latency := stage.lookup(inputs)) is None:
+        stage.write(inputs, latency := _latency_ms(model, config))
+    return Cost(sum(map(math.prod, shapes)), latency)
+
+
+def _latency_ms(model: Model, config: TrainerConfig) -> float:
+    """The fastest of several passes, since the first ones warm up and other programs only ever add time."""
+    size, seconds = model.preprocessing.size, list[float]()
+    pixels = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    image = model.preprocessing.normalised(pixels)
+    with running_on(model.backbone, config) as run:
+        while len(seconds) < _FEWEST_PASSES or (len(seconds) < _MOST_PASSES and sum(seconds[1:]) < _SECONDS):
+            start = time.perf_counter()
+            run(image).cpu()
+            seconds.append(time.perf_counter() - start)
+    return float(f"{1e3 * min(seconds):.3g}")
