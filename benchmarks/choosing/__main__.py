@@ -16,6 +16,7 @@ from benchmarks.choosing.targets import IMAGE_SIZE, LARGE, SMALL, TARGETS, extra
 from otce.cli.memory import reuse_freed_memory
 from otce.models.downloads import downloads_of
 from otce.models.loading import load_model
+from otce.schema.model import Candidate
 from otce.schema.shipped import shipped
 from otce.schema.shortlist import listings
 
@@ -26,7 +27,8 @@ _FEW, _MANY = (200, 200), (600, 1200)
 
 
 def _available(models: Sequence[str]) -> list[str]:
-    return [model for model, download in zip(models, downloads_of(models), strict=True) if not download.refusal]
+    downloads = downloads_of(list(map(Candidate, models)))
+    return [model for model, download in zip(models, downloads, strict=True) if not download.refusal]
 
 
 def _shortlist(budget: str) -> list[str]:

@@ -46,7 +46,7 @@ def _rank(config: EvaluateConfig) -> Path:
         command = _next_command(config, folder) if config.target and result.scores[0].values["image_size"] else ""
         export_ranking(result, config, ranking.cache, folder, command)
         advice = ["".join(parts) for parts in recommendation(result, shown_names(result), config)]
-        advice += filter(None, [outlook(result.scores[0]), command and f"To finetune it: {command}"])
+        advice += filter(None, [outlook(result, config.max_samples), command and f"To finetune it: {command}"])
         table = as_text(main_table(result, config).rows)
         job.result.extend([*remarks(result, config), "\n".join(["", table, "", *advice])])
     if result.failures:

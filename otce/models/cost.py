@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -20,7 +21,7 @@ class Cost(NamedTuple):
     """Of the backbone, without a classifier. The latency is that of one image, which is already decoded."""
 
     parameters: int
-    latency_ms: float
+    latency_ms: float | None  # None for a module that cannot take a batch of one
 
 
 def cost_of(model: Model, config: TrainerConfig, cache: Cache) -> Cost:
@@ -32,7 +33,9 @@ def cost_of(model: Model, config: TrainerConfig, cache: Cache) -> Cost:
     machine = device.type, processor, torch.get_num_threads(), config.precision
     inputs = [model.code().key, shapes, model.preprocessing.size, machine]
     if (latency := stage.lookup(inputs)) is None:
-        stage.write(inputs, latency := _latency_ms(model, config))
+        with suppress(Exception):  # A user's own module may raise anything, as after a bare squeeze().
+            latency = _latency_ms(model, config)
+        stage.write(inputs, latency)
     return Cost(sum(map(math.prod, shapes)), latency)
 
 

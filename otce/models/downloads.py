@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import timm
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from otce.models.builders.repositories import Repository
+from otce.schema.model import Candidate
 
 _WEIGHTS = "model.safetensors"
+_ANY_WEIGHTS = (_WEIGHTS, f"{_WEIGHTS}.index.json", "pytorch_model.bin")
 _REQUESTS_AT_ONCE = 16
 
 
@@ -22,14 +24,14 @@ class Download(NamedTuple):
     refusal: str = ""  # why they cannot be had
 
 
-def downloads_of(models: Sequence[Any]) -> list[Download]:
-    """For each of these, as a `Candidate` takes them. Only those on the hub that are not here yet cost a request."""
+def downloads_of(candidates: Sequence[Candidate]) -> list[Download]:
+    """For each candidate. Only those on the hub that are not here yet cost a request."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(_download, map(_on_the_hub, models)))
+        return list(pool.map(_download, map(_on_the_hub, candidates)))
 
 
-def _on_the_hub(model: Any) -> Repository | None:
-    if not isinstance(model, str):
+def _on_the_hub(candidate: Candidate) -> Repository | None:
+    if (model := candidate.published) is None:
         return None
     if timm.is_model_pretrained(model):
         place = getattr(timm.get_pretrained_cfg(model), "hf_hub_id", None)
@@ -42,7 +44,7 @@ def _download(repository: Repository | None) -> Download:
     if repository is None:
         return Download()
     name, revision = repository.name_and_revision
-    if isinstance(try_to_load_from_cache(name, _WEIGHTS, revision=revision), str):
+    if any(isinstance(try_to_load_from_cache(name, file, revision=revision), str) for file in _ANY_WEIGHTS):
         return Download()
     try:
         return Download(True, hf_hub_download(name, _WEIGHTS, revision=revision, dry_run=True).file_size)

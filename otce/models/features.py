@@ -45,8 +45,10 @@ def running_on(network: nn.Module, config: TrainerConfig) -> Iterator[Callable[[
             return network(images.to(device, non_blocking=True)).float()
 
     network.eval().to(device)
-    yield run
-    network.to(home)
+    try:
+        yield run
+    finally:
+        network.to(home)
 
 
 def outputs_of(

@@ -59,6 +59,11 @@ class Candidate:
             usable = isinstance(value, Sequence) and len(value) == 3 and all(isinstance(x, int | float) for x in value)
             require(usable, f"a candidate's {name}", "three numbers", value)
 
+    @property
+    def published(self) -> str | None:
+        """The name that alone says which weights it has, if there is one."""
+        return self.model if isinstance(self.model, str) and not self.weights and self.pretrained is not False else None
+
     @classmethod
     def of(cls, given: Any) -> Candidate:
         """From any of the forms that an entry of `sources` may take."""

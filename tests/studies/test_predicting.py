@@ -141,6 +141,14 @@ def test_values_with_their_errors_and_figure(model, tmp_path):
     assert summary["headline"] == pytest.approx(oracle, abs=1e-5)
 
 
+def test_the_rest_of_a_group_that_trained_the_model_is_left_out_too(model, tmp_path, cache):
+    model.seen = read_images("new", cache=cache).where(lambda one: one.path.stem == "0").fingerprints
+    model.save("run/model")
+    rows = [f"new/{name}/{index}.png,{name},{name} {index // 2}" for name in CLASSES for index in range(4)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *rows]))
+    assert run("list.csv")[1]["images"]["judged"] == 6
+
+
 def test_twelve_bits_look_as_eight_do_to_a_model_that_never_saw_them(model, tmp_path, cache):
     for path in sorted(tmp_path.glob("new/*/*")):
         (grey := Image.open(path).convert("L")).save(path)

@@ -33,7 +33,7 @@ def test_the_pooled_values_are_those_of_importance_sampling():
     factors = rng.normal(pooling.LEAD_FACTOR, pooling.LEAD_FACTOR_DEVIATION, (count, 1))
     values = rng.uniform(0.5, 1.5, (count, 1)) + factors * [0.03, -0.02, 0]
     values += rng.choice(pooling.SPREADS, (count, 1)) * rng.normal(size=(count, 3))
-    values[:, 2] += rng.normal(0, pooling.UNKNOWN_LEAD, count)
+    values[:, 2] += rng.normal(0, rng.choice(pooling.UNKNOWN_LEADS, count))
     weights = multivariate_normal(seen, errors).pdf(values)
     pooled = pool([judged], leads, 120)
     assert pooled.mean == pytest.approx(np.average(values, 0, weights), abs=3e-3)

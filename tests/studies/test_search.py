@@ -138,6 +138,20 @@ def test_downloads_are_announced_and_what_is_missing_or_too_large_is_passed_over
     assert json.loads((out / "summary.json").read_text())["headline"]["failures"] == 0
 
 
+def test_own_weights_on_the_shortlist_need_no_hub_and_are_found_from_another_folder(work, monkeypatch):
+    (work / "my.safetensors").write_bytes(save(timm.create_model(TINY).state_dict()))
+    with mock_hub({}, work / "hub"):
+        out = search("image_size=32", "max_samples=30", mine=f"{{model:{TINY},weights:my.safetensors}}").resolve()
+    assert "The target has 240 already" in (out / "report.html").read_text()
+    monkeypatch.chdir(work / "my images")
+    assert winner_of(out) == otce.Candidate(TINY, work.resolve() / "my.safetensors", image_size=32)
+
+
+def test_a_module_that_cannot_take_one_image_is_ranked_without_a_latency(work):
+    table = otce.rank("my images", ["support.pixel_models:squeezed"], image_size=16)
+    assert table[["predicted_accuracy", "latency_ms"]].notna().iloc[0].tolist() == [True, False]
+
+
 def test_a_limit_that_leaves_no_model_says_so(work):
     with pytest.raises(otce.InputError, match=r"(?s)no candidate could be ranked.*over max_latency_ms: it takes"):
         otce.rank("my images", [WHOLE], image_size=16, max_latency_ms=1e-6)

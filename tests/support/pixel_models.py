@@ -33,3 +33,13 @@ class _Fragile(nn.Module):
 def fragile():
     """As good as `whole`, until a late round gives it a large batch."""
     return _seeing(16, _Fragile())
+
+
+class _Squeezed(nn.Module):
+    def forward(self, features):
+        return nn.functional.normalize(features.squeeze(), dim=1)
+
+
+def squeezed():
+    """Fails on a batch of one."""
+    return _seeing(16, _Squeezed())

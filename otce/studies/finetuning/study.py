@@ -86,7 +86,10 @@ def usable_target(split: Split, seen: set[str], hints: Sequence[str] = ()) -> Sp
             "one for training and one for the test" + "".join(f"\n{hint}" for hint in hints)
         )
     if not (unseen := split.without(seen, "the source was trained on")).test:
-        raise InputError("the source was trained on all the test images of the target")
+        raise InputError(
+            "the source was trained on all the test images of the target. If it is a model that was refitted on them, "
+            "start from its own source, or make it with refit=false"
+        )
     if not has_classes:
         return unseen.testable()
     if lacking := [name for name, rows in unseen.test.class_rows.items() if not rows]:
@@ -111,7 +114,7 @@ class Finetuning(Workflow[FinetuneConfig]):
 
     def __init__(self, config: FinetuneConfig) -> None:
         super().__init__(config)
-        candidate = winner_of(config.source) or Candidate.of(config.source)
+        candidate = (winner := winner_of(config.source)) or Candidate.of(config.source)
         candidate = replace(candidate, image_size=config.image_size or candidate.image_size)
         self.source = source = load_model(candidate, config.budget.image_size, seed=config.seed)
         check_export(source, config.export)
@@ -125,6 +128,11 @@ class Finetuning(Workflow[FinetuneConfig]):
         split = split_images(copies.images, "Target", config.seed, config.split.test)
         self.target = target = usable_target(split, self.seen, copies.notes())
         self.notes = [*source.notes, *target.notes]
+        if winner and of_split(target.test, TRAIN):
+            self.notes.append(
+                "A ranking of this target has seen the test images that were drawn here, which flatters its winner a "
+                "little. A test set that the data give is seen by neither."
+            )
         self.train = _joined(target.train, target.validation)
         self.folds = validation_folds(self.train, config.split.validation, self.seen)
         # The test images that we drew join the refit. Those that the data give as such never do.

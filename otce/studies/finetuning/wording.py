@@ -25,7 +25,7 @@ def how_good(summary: dict[str, Any]) -> str:
     if regresses:
         figure += f", with a mean absolute error of {summary['test_mean_absolute_error']:.3g},"
     if not summary["shipped"]["refit"]:
-        return f"{figure} on {images['test']} images that neither trained nor chose this model."
+        return f"{figure} on {images['test']} images that played no part in this training."
     return (
         f"{figure} on {images['test']} images. That is of a model made in the same way from the other "
         f"{images['train']}. The shipped one has learnt the test images too; refit=false ships the measured one."

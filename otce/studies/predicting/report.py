@@ -84,8 +84,10 @@ def findings(summary: dict[str, Any]) -> list[str]:
         )
     elif counts["labelled"]:
         lines.append("No labelled image is left to measure the model on.")
-    if counts["trained_on"]:
-        lines.append(f"Left out of the measure: {counts['trained_on']} images that trained the model ({LEFT_OUT}).")
+    if trained := counts["trained_on"]:
+        lines.append(
+            f"Left out of the measure: {trained} images that trained the model or share their groups ({LEFT_OUT})."
+        )
     if unknown := counts["of_unknown_classes"]:
         lines.append(f"Left out of the measure: {unknown} images of classes that the model lacks ({LEFT_OUT}).")
     return lines

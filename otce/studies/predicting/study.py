@@ -17,7 +17,7 @@ from otce.schema.predict import PredictConfig
 from otce.store.files import user_path
 from otce.store.keys import digest
 
-TRAINED_ON, UNKNOWN_CLASS = "it trained the model", "the model lacks its class"
+TRAINED_ON, UNKNOWN_CLASS = "it or its group trained the model", "the model lacks its class"
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,10 @@ class Predicting:
         if labelled:
             table["label"] = pd.Series(labels)
         left_out, known = {}, set(model.classes)
-        for row, fingerprints in stream.fingerprints.items():
-            if not model.seen.isdisjoint(fingerprints):
+        trained = {row for row, fingerprints in stream.fingerprints.items() if not model.seen.isdisjoint(fingerprints)}
+        trained_groups = {samples[row].group for row in trained if samples[row].group}
+        for row in stream.fingerprints:
+            if row in trained or samples[row].group in trained_groups:
                 left_out[row] = TRAINED_ON
             elif known and labels[row] not in known:
                 left_out[row] = UNKNOWN_CLASS

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from otce.data.readers.names import TRAIN
+from otce.data.splits import of_split
 from otce.models.licences import is_non_commercial
 from otce.report.predictions import figure, interval
 from otce.report.titles import title
@@ -25,8 +27,8 @@ def measure(result: RankingResult, balanced: bool) -> str:
 
 def cheaper_choice(ranked: Sequence[Scores]) -> Scores | None:
     """The fastest model that is nearly as good as the first, or else the best of those that are clearly faster."""
-    limit = _CHEAPER * ranked[0].values.get("latency_ms", 0)
-    faster = [one for one in ranked if one.values.get("latency_ms", limit) < limit]
+    limit = _CHEAPER * (ranked[0].values.get("latency_ms") or 0)
+    faster = [one for one in ranked if (one.values.get("latency_ms") or limit) < limit]
     close = [one for one in faster if _behind(one, ranked[0]) <= _NEARLY]
     if close:
         return min(close, key=lambda one: one.values["latency_ms"])
@@ -53,15 +55,18 @@ def recommendation(result: RankingResult, names: dict[str, str], config: Evaluat
     return paragraphs
 
 
-def outlook(first: Scores) -> str:
+def outlook(result: RankingResult, max_samples: int) -> str:
     """A sentence on what more labels would give the first candidate, if that can be told."""
+    first = result.scores[0]
     now = first.values["target_samples"]
     more = [
         f"{figure(point)} ({interval(point)}) with {labels:,}" for labels, point in first.curve if labels > 1.5 * now
     ]
     if not (more and first.prediction):
         return ""
-    return f"From {figure(first.prediction)} with {now:,} labels, expect {' and '.join(more)}."
+    there = len({one.fingerprint for one in of_split(result.target.listed, TRAIN).samples}) if result.target else 0
+    unused = f" The target has {there:,} already, of which max_samples took a part." * (there > max_samples)
+    return f"From {figure(first.prediction)} with {now:,} labels, expect {' and '.join(more)}.{unused}"
 
 
 def finetuning_command(program: Sequence[str], folder: str, target: Any, config: EvaluateConfig) -> str:

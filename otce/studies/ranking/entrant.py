@@ -8,7 +8,7 @@ from functools import cached_property
 from otce.errors import InputError, OTCEError
 from otce.metrics.prediction.interval import Prediction
 from otce.models.cost import cost_of
-from otce.models.downloads import Download
+from otce.models.downloads import Download, downloads_of
 from otce.models.licences import licence_of
 from otce.models.loading import load_model
 from otce.models.model import Model
@@ -19,6 +19,7 @@ from otce.studies.plugins import Metric
 from otce.studies.ranking.candidates import CandidateFeatures, FrozenModel, from_features
 from otce.studies.ranking.near_copies import with_near_copies
 from otce.studies.ranking.scores import (
+    ALL_SEEN,
     UNAVAILABLE,
     Scores,
     describe,
@@ -71,7 +72,8 @@ class Entrant:
                 try:
                     model = self._frozen.model
                 except InputError as error:
-                    if not self.download.is_needed:
+                    # With its weights here, the fault is another.
+                    if not (self.download.is_needed and downloads_of([self.listing.candidate])[0].is_needed):
                         raise
                     self._cannot_download(str(error))
                 else:
@@ -88,10 +90,11 @@ class Entrant:
     def predict(self, sample: Target) -> Prediction | None:
         """From a sample of the target. None if it fails, or if the sample leaves nothing to hold out."""
         with self._recording_failure():
-            whole = self._features(self.target)
+            if (whole := self._features(self.target)).pair.unseen is not None and not whole.pair.unseen.any():
+                raise InputError(ALL_SEEN)
             if isinstance(prediction := predict_candidate(self._features(sample), self.config, self.cache), Prediction):
                 describe(self.scores, whole)
-                self.scores.values["target_samples"] = len(sample.scored)
+                self.scores.values["target_samples"], self.scores.is_whole = len(sample.scored), False
                 return prediction
         return None
 
@@ -141,7 +144,9 @@ class Entrant:
         self.scores.values |= cost._asdict()
         if config.max_parameters and cost.parameters > config.max_parameters:
             self.scores.pass_over("over max_parameters", f"it has {cost.parameters:,}")
-        elif config.max_latency_ms and cost.latency_ms > config.max_latency_ms:
+        elif config.max_latency_ms and cost.latency_ms is None:
+            self.scores.pass_over("over max_latency_ms", "it fails on a batch of one image")
+        elif config.max_latency_ms and cost.latency_ms and cost.latency_ms > config.max_latency_ms:
             self.scores.pass_over("over max_latency_ms", f"it takes {cost.latency_ms:g} ms")
 
     def _cannot_download(self, cause: str) -> None:

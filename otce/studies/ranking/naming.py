@@ -45,16 +45,10 @@ def named_listings(sources: Any, config: EvaluateConfig) -> dict[str, Listing]:
         ]
         pairs = zip(searched, named(candidates).items(), strict=True)
         return {name: replace(listing, candidate=candidate) for listing, (name, candidate) in pairs}
-    known = {_published(one.candidate): one for one in listings(config.shortlist) if _published(one.candidate)}
+    known = {one.candidate.published: one for one in listings(config.shortlist) if one.candidate.published}
     return {
-        name: replace(known.get(_published(one), Listing(one)), candidate=one) for name, one in named(sources).items()
+        name: replace(known.get(one.published, Listing(one)), candidate=one) for name, one in named(sources).items()
     }
-
-
-def _published(candidate: Candidate) -> str | None:
-    """The name that alone says which weights it has, if there is one."""
-    is_plain = isinstance(candidate.model, str) and candidate.weights is None and candidate.pretrained is not False
-    return candidate.model if is_plain else None
 
 
 def _name(candidate: Candidate) -> str:

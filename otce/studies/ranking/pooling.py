@@ -8,6 +8,7 @@ images say little.
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,10 @@ type Array = NDArray[np.float64]
 
 # The deviations of the models' own parts that a target may have, which are equally likely beforehand.
 SPREADS = np.geomspace(0.01, 0.32, 11)
-# The mean and the deviation of the multiple of the usual leads, and the deviation of a lead that is not known.
-LEAD_FACTOR, LEAD_FACTOR_DEVIATION, UNKNOWN_LEAD = 1.0, 0.6, 0.05
+# The mean and the deviation of the multiple of the usual leads.
+LEAD_FACTOR, LEAD_FACTOR_DEVIATION = 1.0, 0.6
+# The equally likely deviations of unknown leads: published models lie close together, and one's own may lie anywhere.
+UNKNOWN_LEADS = (0.04, 0.4)
 # How far a model's standing moves as the images double, beyond the sampling error.
 DRIFT = 0.012
 _LEVEL_VARIANCE, _JITTER = 100.0, 1e-7
@@ -61,11 +64,11 @@ def pool(rounds: Sequence[Round], leads: Mapping[str, float | None], images: int
     design, seen = (np.concatenate([part[place] for part in parts]) for place in (0, 1))
     noise = block_diag(*(part[2] for part in parts)) + _JITTER * np.eye(len(seen))
     known = np.array([leads.get(name) or 0.0 for name in names])
-    unknown = np.diag([UNKNOWN_LEAD**2 * (leads.get(name) is None) for name in names])
-    prior, shared = LEAD_FACTOR * known, _LEVEL_VARIANCE + LEAD_FACTOR_DEVIATION**2 * np.outer(known, known) + unknown
+    unknown = np.diag([float(leads.get(name) is None) for name in names])
+    prior, shared = LEAD_FACTOR * known, _LEVEL_VARIANCE + LEAD_FACTOR_DEVIATION**2 * np.outer(known, known)
     means, covariances, likelihoods = [], [], []
-    for spread in SPREADS:
-        kernel = shared + spread**2 * np.eye(len(names))
+    for spread, unknown_lead in product(SPREADS, UNKNOWN_LEADS):
+        kernel = shared + spread**2 * np.eye(len(names)) + unknown_lead**2 * unknown
         total, surprise = design @ kernel @ design.T + noise, seen - design @ prior
         gain = np.linalg.solve(total, design @ kernel).T
         means.append(prior + gain @ surprise)

@@ -1,5 +1,6 @@
 """Writes a ranking's exports."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from otce.studies.ranking.figures import draw_curves, draw_frontier, draw_interv
 from otce.studies.ranking.rows import detail_tables, main_table, remarks, shown_names
 from otce.studies.ranking.study import RankingResult
 from otce.studies.ranking.table import forecast_table
-from otce.studies.ranking.winner import RANKING
+from otce.studies.ranking.winner import RAN_IN, RANKING
 
 FORECAST = "forecast.csv"
 EXPORTS = (RANKING, FORECAST, DOUBTFUL, NEAR_COPIES, SUMMARY, "report.html", "figures", "tables")
@@ -33,7 +34,7 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, cache: Cache, 
     names = shown_names(result)
     write_text(folder / RANKING, as_csv(result.table))
     write_text(folder / FORECAST, as_csv(forecast_table(result.scores)))
-    write_summary(folder, _summary(result, config))
+    write_summary(folder, _summary(result, config) | {RAN_IN: os.path.relpath(Path.cwd(), folder.resolve())})
     if result.copies:
         write_near_copies(result.copies, folder)
     doubts = export_doubts(result, names, cache, folder)
@@ -48,7 +49,7 @@ def export_ranking(result: RankingResult, config: EvaluateConfig, cache: Cache, 
         command=command,
         first=names[result.scores[0].name],
         regresses=result.regresses,
-        outlook=outlook(result.scores[0]),
+        outlook=outlook(result, config.max_samples),
         doubts=doubts,
         near_copies=examples(result.copies, cache) if result.copies else [],
         remarks=remarks(result, config),

@@ -27,6 +27,10 @@ from otce.studies.timing import Stopwatch
 from otce.transport.clouds import Cloud
 
 UNAVAILABLE = "not available for download"
+ALL_SEEN = (
+    "it was trained on all the target's images, so they cannot tell how it does on new ones. "
+    "A model from finetune.py has seen all unless refit=false"
+)
 _MOST_DRAWN = 40
 
 
@@ -71,7 +75,7 @@ class Scores:
 def predict_candidate(candidate: CandidateFeatures, config: EvaluateConfig, cache: Cache) -> Prediction | str:
     """Its predicted accuracy or R², or why it has none."""
     if candidate.pair.unseen is not None and not candidate.pair.unseen.any():
-        return "it was trained on all the target's images, so they cannot tell how it does on new ones"
+        return ALL_SEEN
     return _scorer(candidate, config, cache).predictions(config.balanced)[0][0]
 
 

@@ -20,7 +20,7 @@ _POOLED = "pooled"
 
 def announce_downloads(entrants: Sequence[Entrant]) -> None:
     """Says how much will be fetched, and passes over the models that the hub does not give."""
-    for one, download in zip(entrants, downloads_of([one.listing.candidate.model for one in entrants]), strict=True):
+    for one, download in zip(entrants, downloads_of([one.listing.candidate for one in entrants]), strict=True):
         one.expect(download)
     taking_part = [one for one in entrants if not one.is_out]
     sizes = [one.download.size for one in taking_part if one.download.is_needed]

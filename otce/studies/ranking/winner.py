@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from otce.errors import InputError
@@ -12,6 +13,8 @@ from otce.store.output import MARKER, RESULTS_FORMAT, SUMMARY
 from otce.studies.ranking.naming import named
 
 RANKING = "ranking.csv"
+# In the summary: the way from a ranking's folder to the one that its relative paths start in.
+RAN_IN = "ran_in"
 
 
 def winner_of(given: Any) -> Candidate | None:
@@ -20,7 +23,7 @@ def winner_of(given: Any) -> Candidate | None:
         return None
     try:
         config = read_versioned(folder / MARKER, RESULTS_FORMAT)["config"]
-        first = read_versioned(folder / SUMMARY, RESULTS_FORMAT)["ranking"][0]
+        first = (summary := read_versioned(folder / SUMMARY, RESULTS_FORMAT))["ranking"][0]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{given} holds no finished ranking: {error}") from error
     if not (config["sources"] or config["target"]):
@@ -28,4 +31,8 @@ def winner_of(given: Any) -> Candidate | None:
     sources = config["sources"] or [one.candidate for one in listings(config["shortlist"], config["budget"]["name"])]
     if (winner := named(sources)[first["source"]]).model is None:
         raise InputError(f"the first of {given} is {first['source']}, which is features and no model: name a model")
-    return replace(winner, image_size=first["image_size"])
+    # A ranking of format 1 may lack it.
+    start = (folder / summary[RAN_IN]).resolve() if RAN_IN in summary else Path.cwd()
+    paths = {key: getattr(winner, key) for key in ("model", "weights", "images")}
+    found: Any = {key: start / path for key, path in paths.items() if isinstance(path, str) and (start / path).exists()}
+    return replace(winner, image_size=first["image_size"], **({} if start == Path.cwd() else found))
