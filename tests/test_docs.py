@@ -23,9 +23,8 @@ def blocks(page, language):
 
 def commands(page):
     """In code blocks and in the text, but for those with a <placeholder>."""
-    found = re.findall(
-        r"python ((?:train|finetune|evaluate|predict)\.py[^`#\n]*)", (ROOT / page).read_text().replace("\\\n", "")
-    )
+    text = re.sub(r"^otce-(\w+) (?=\w+=)", r"python \1.py ", (ROOT / page).read_text(), flags=re.MULTILINE)
+    found = re.findall(r"python ((?:train|finetune|evaluate|predict)\.py[^`#\n]*)", text.replace("\\\n", ""))
     return [shlex.split(line) for line in found if "<" not in line and "--help" not in line]
 
 

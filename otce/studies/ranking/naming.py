@@ -47,7 +47,8 @@ def named_listings(sources: Any, config: EvaluateConfig) -> dict[str, Listing]:
         return {name: replace(listing, candidate=candidate) for listing, (name, candidate) in pairs}
     known = {one.candidate.published: one for one in listings(config.shortlist) if one.candidate.published}
     return {
-        name: replace(known.get(one.published, Listing(one)), candidate=one) for name, one in named(sources).items()
+        name: replace(known.get(one.published or "", Listing(one)), candidate=one)
+        for name, one in named(sources).items()
     }
 
 
