@@ -103,5 +103,5 @@ def test_debugging_caches_nothing_and_ends_with_the_main_result(script, tmp_path
     assert "debug=fast" in (job(config) / "report.html").read_text()
     assert not (tmp_path / "cache").exists()
     main = capsys.readouterr().out.split("report.html\n\n")[1]
-    assert "\n\n" not in main
+    assert "\n\n" not in main.replace("\n\nStart from", "")
     assert {"train.py": "Pearson r with transfer", "finetune.py": "Accuracy (%)", "evaluate.py": "Rank"}[script] in main

@@ -28,10 +28,12 @@ def cost_of(model: Model, config: TrainerConfig, cache: Cache) -> Cost:
     """The latency is measured once for each kind of machine, and does not depend on the weights."""
     device = find_device(config)
     processor = torch.cuda.get_device_name() if device.type == "cuda" else get_host_cpu_name()
-    stage = cache.stage("latency", _latency_ms)
+    # The model's code is an input, or each new architecture would be announced as a change of code.
+    code = model.code()
+    stage = cache.stage("latency", _latency_ms, *[code] * bool(code.unkeyable))
     shapes = [list(one.shape) for one in model.backbone.parameters()]
     machine = device.type, processor, torch.get_num_threads(), config.precision
-    inputs = [model.code().key, shapes, model.preprocessing.size, machine]
+    inputs = [code.key, shapes, model.preprocessing.size, machine]
     if (latency := stage.lookup(inputs)) is None:
         with suppress(Exception):  # A user's own module may raise anything, as after a bare squeeze().
             latency = _latency_ms(model, config)

@@ -16,6 +16,9 @@ from otce.models.runtime import find_device, loader_workers
 from otce.progress import Bar, progress
 from otce.schema.trainer import TrainerConfig
 
+# A larger one's activations fall out of the processor's cache.
+_LARGEST_CPU_BATCH = 24
+
 
 def embed(model: Model, images: ImageSet, config: TrainerConfig, description: str, bar: Bar | None = None) -> Tensor:
     """The backbone's features (n, width), on the CPU."""
@@ -27,8 +30,10 @@ def input_batches(images: ImageSet, preprocessing: Preprocessing, config: Traine
     """The images as a model takes them, on its device. A set with a transform of its own is resized by that."""
     if not images.transform:
         images = images.with_transform(preprocessing.resized, keep=False)
+    device = find_device(config)
     size = preprocessing.batch_size(config.batch_size)
-    rows, device = list(batched(range(len(images)), size, strict=False)), find_device(config)
+    size = min(size, _LARGEST_CPU_BATCH) if device.type == "cpu" else size
+    rows = list(batched(range(len(images)), size, strict=False))
     for pixels in batch_loader(images.pixels, rows, loader_workers(images, config), device.type == "cuda"):
         # Bytes travel to the device four times faster than floats.
         yield preprocessing.normalised(pixels.to(device, non_blocking=True) / 255)

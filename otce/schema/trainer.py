@@ -103,7 +103,7 @@ class TrainerConfig(TrainerArguments):
     workers: int | None = None
     """Processes that load images. By default none on a CPU, and up to 8 on a GPU."""
     batch_size: int = 64
-    """Images a batch when features are extracted."""
+    """Images a batch when features are extracted. A CPU takes at most 24, which is faster."""
 
     def __post_init__(self) -> None:
         self.accelerator, self.precision = (_ALIASES.get(name, name) for name in (self.accelerator, self.precision))

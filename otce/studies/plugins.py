@@ -43,10 +43,10 @@ class Metric:
         if not needs_source_data(self.function):
             inputs = replace(inputs, source_features=None, source_labels=None, differences=None)
         try:
-            # A copy, so that a metric that works in place cannot change another's result.
             is_ours = getattr(self.function, "__module__", None) == f_otce.__module__
             with nullcontext() if is_ours else watching(self.code, f"metric {self.name}"):
-                given = self.function(copy.deepcopy(inputs))
+                # A copy, so that a user's metric that works in place cannot change another's result.
+                given = self.function(inputs if is_ours else copy.deepcopy(inputs))
             value = None if given is None else float(given)
         except Exception as error:
             frame = inspect.trace()[-1]

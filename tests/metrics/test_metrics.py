@@ -5,6 +5,8 @@ from scipy.special import softmax
 from scipy.stats import entropy, zscore
 
 import otce
+from otce.components import imported
+from otce.schema.shipped import shipped
 from support.problems import features
 
 
@@ -115,3 +117,17 @@ def test_labels_survive_a_cast_of_the_torchmetrics_class():
     points, labels, metric = 10 * torch.eye(8), torch.arange(8), otce.FOTCE()
     metric.update(points, labels // 2, points, labels)
     assert float(metric.set_dtype(torch.bfloat16).compute()) == pytest.approx(-np.log(2), abs=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_no_shipped_metric_changes_its_inputs(dtype):
+    """They are given the very tensors that the other metrics get."""
+    torch.manual_seed(0)
+    zs, zt, head = (torch.randn(30, 6, dtype=dtype) for _ in range(3))
+    tensors = zt, torch.arange(30) % 3, head.softmax(1), zs, torch.arange(30) % 5
+    before = [one.clone() for one in tensors]
+    inputs = otce.MetricInputs(*tensors, otce.differences(*tensors[3:], *tensors[:2]))
+    paths = shipped("metrics", "paper") | shipped("metrics", "all")
+    for name in paths.keys() - {"defaults"}:
+        imported(paths[name])(inputs)
+        assert all(map(torch.equal, tensors, before)), name

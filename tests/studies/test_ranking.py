@@ -246,7 +246,7 @@ def test_exports_keep_names_as_text_and_a_repaired_run_replaces_its_own(work):
     out = evaluate(configure_evaluate(*settings))
     page = (out / "report.html").read_text()
     assert not re.search("<script>|<b>1|" + re.escape(str(work)), page)
-    assert page.count("data:image/png") == 2
+    assert page.count("data:image/png") == 3
     assert "No target was given" not in page
     assert json.loads((out / "summary.json").read_text())["headline"]["failures"] == 0
     with pytest.raises(otce.InputError, match="another run's results"):

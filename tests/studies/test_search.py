@@ -113,7 +113,7 @@ def test_named_sources_are_scored_in_full_unless_they_are_to_race(work):
 
 def test_a_leader_that_fails_late_lets_the_others_back_in(work):
     with pytest.raises(IncompleteError, match="out of memory"):
-        search("output_dir=out", "trainer.batch_size=200", a=FRAGILE, b=CORNER)
+        search("output_dir=out", "trainer.batch_size=24", a=FRAGILE, b=CORNER)
     table = table_of(work / "out")
     assert table["rank"].notna().to_dict() == {CORNER: True, FRAGILE: False}
     assert table["target_samples"][CORNER] == 240

@@ -25,13 +25,13 @@ def pixel():
 
 class _Fragile(nn.Module):
     def forward(self, features):
-        if len(features) > 120:
+        if len(features) == 22:
             raise ValueError("out of memory")
         return features
 
 
 def fragile():
-    """As good as `whole`, until a late round gives it a large batch."""
+    """As good as `whole`, until the last batch of the 142 images of a late round."""
     return _seeing(16, _Fragile())
 
 

@@ -10,9 +10,11 @@ from torch import Tensor
 from otce.errors import InputError
 from otce.metrics.entropy import conditional_entropy
 from otce.metrics.inputs import encode_labels, labelled_side, require_class_pairs, score_each
-from otce.metrics.moments import centred, class_sizes, class_spectrum, class_sums
+from otce.metrics.moments import centred, class_sizes, class_spectrum
 from otce.transport.clouds import Cloud
 from otce.transport.precision import working_device
+
+_PROBABILITIES_AT_ONCE = 2**22
 
 
 def leep(probabilities: Any, yt: Any) -> Tensor:
@@ -98,13 +100,17 @@ def h_score(zt: Any, yt: Any) -> Tensor:
 
 
 def _leep(cloud: Cloud) -> Tensor:
-    probabilities = cloud.points.double()
-    # Wide enough for probabilities that were stored in bfloat16.
-    if (probabilities < 0).any() or ((probabilities.sum(1) - 1).abs() > 0.02).any():
-        raise InputError("each row of probabilities must be non-negative and sum to 1: apply softmax to logits")
-    joint = class_sums(probabilities, cloud)
+    # In parts, as a classifier of 21,000 classes would take gigabytes in float64.
+    size = max(1, _PROBABILITIES_AT_ONCE // cloud.points.shape[1])
+    parts = list(zip(cloud.points.split(size), cloud.groups.split(size), strict=True))
+    joint = cloud.points.new_zeros(cloud.group_count, cloud.points.shape[1], dtype=torch.float64)
+    for probabilities, labels in parts:
+        # Wide enough for probabilities that were stored in bfloat16.
+        if (probabilities < 0).any() or ((probabilities.sum(1) - 1).abs() > 0.02).any():
+            raise InputError("each row of probabilities must be non-negative and sum to 1: apply softmax to logits")
+        joint.index_add_(0, labels, probabilities.double())
     target_given_source = joint / joint.sum(0).clamp_min(1e-300)
-    return (probabilities * target_given_source[cloud.groups]).sum(1).log().mean()
+    return torch.cat([(rows * target_given_source[labels]).sum(1) for rows, labels in parts]).log().mean()
 
 
 def _rounding(given: Any) -> float:

@@ -53,6 +53,7 @@ class FrozenModel:
         self.name, self.model = name, load_model(candidate, config.image_size, seed=config.seed).requires_grad_(False)
         self._features = FeatureCache(self.model.with_logits(), store, config.trainer)
         self._code = code_of(FrozenModel, self._features.stage.code)
+        self._outputs: dict[str, Tensor] = {}  # by the key of the images, as not every model's can be cached
         self._source, seen = None, self.model.seen
         if candidate.images is not None:
             images = read_images(candidate.images, "images", store, labelling=config.labelling.of_source)
@@ -83,7 +84,12 @@ class FrozenModel:
     def _embedded(self, images: ImageSet, description: str) -> tuple[LabelledFeatures, Callable[[], Tensor]]:
         """Their features, and what gives the classifier's probabilities."""
         model, features = self.model, self._features
-        outputs = cache(lambda: features.embed(images, description).features)
+
+        def outputs() -> Tensor:
+            if images.key not in self._outputs:
+                self._outputs[images.key] = features.embed(images, description).features
+            return self._outputs[images.key]
+
         load = cache(lambda: outputs()[:, : model.width].contiguous())
         probabilities = cache(lambda: (outputs()[:, model.width :] if model.joint else model.head(load())).softmax(1))
         key = digest(features.key, images.key)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import ndtr
 
 from otce.metrics.prediction.interval import Prediction
 from otce.studies.ranking.pooling import Pooled, Round, pool
@@ -51,7 +51,8 @@ def _contenders(pooled: Pooled, running: Mapping[str, Prediction]) -> list[str]:
     leader = int(mean.argmax())
     deviations = np.sqrt((covariance.diagonal() + covariance[leader, leader] - 2 * covariance[leader]).clip(1e-12))
     behind = (mean[leader] - mean) / deviations
-    improved = mean[leader] + deviations * (norm.pdf(behind) - behind * norm.sf(behind))
+    density = np.exp(-(behind**2) / 2) / np.sqrt(2 * np.pi)
+    improved = mean[leader] + deviations * (density - behind * ndtr(-behind))
     at = next(iter(running.values())).with_standing
     gains = [at(value).accuracy - at(mean[leader]).accuracy for value in improved]
     return [name for place, name in enumerate(running) if place == leader or gains[place] > LEAST_GAIN]
