@@ -130,4 +130,4 @@ def test_no_shipped_metric_changes_its_inputs(dtype):
     paths = shipped("metrics", "paper") | shipped("metrics", "all")
     for name in paths.keys() - {"defaults"}:
         imported(paths[name])(inputs)
-        assert all(map(torch.equal, tensors, before)), name
+        assert all(map(torch.equal, tensors, before, strict=True)), name
