@@ -219,7 +219,7 @@ def test_an_edit_to_ones_own_model_gives_new_features(ranked, monkeypatch):
     monkeypatch.setattr(Net, "embed", lambda self, images: self.body(images).flatten(1).clamp(max=0.05))
     after, said = ranked()
     assert after["logme"] != before["logme"]
-    assert "prediction 1, features 18" in said
+    assert "prediction 2, features 18" in said
     assert "support.images.Net" in said
 
 
